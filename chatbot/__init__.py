@@ -1,0 +1,20 @@
+"""Metered Chat: a chat that remembers and accounts for every token."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from chatbot.chain import build_chain
+    from chatbot.tokens.compact import format_tokens
+    from chatbot.tokens.counting import count_tokens
+
+__all__ = ["build_chain", "count_tokens", "format_tokens"]
+
+# Loaded on first use, so that the page can open before LangChain has been imported.
+_HOMES = {"build_chain": "chain", "count_tokens": "tokens.counting", "format_tokens": "tokens.compact"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'chatbot' has no attribute {name!r}")
+    return getattr(import_module(f"chatbot.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""What goes into a prompt: decisions only, with no I/O."""

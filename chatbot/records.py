@@ -1,0 +1,149 @@
+"""What the store holds, as plain values. None means unknown, never zero."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal
+
+# A message or a tool schema in OpenAI's form: what is counted is what is sent.
+Wire = dict[str, Any]
+
+Role = Literal["user", "assistant", "tool"]
+MessageStatus = Literal[
+    "done",
+    "running",
+    "stopped",  # by the user
+    "cut",  # by a fault or a crash
+    "length",  # by the reply limit
+    "failed",  # belongs to a turn that was refused or got no reply; never sent again
+]
+CallStatus = Literal["running", "done", "stopped", "cut", "rejected"]
+Purpose = Literal["reply", "tool", "summary"]
+Source = Literal["billed", "counted", "estimated"]
+
+
+@dataclass(slots=True)
+class Message:
+    role: Role
+    content: str
+    id: int = 0
+    parent_id: int | None = None
+    position: int = 0  # 1 for the first message of its branch
+    turn: int = 0  # 1 for the first turn of its branch
+    status: MessageStatus = "done"
+    created: float = 0.0
+    reasoning: str = ""
+    preface: str = ""  # attached files, sent ahead of the content
+    tool_calls: list[Wire] | None = None
+    tool_call_id: str | None = None
+    pinned: bool = False
+    notes: dict[str, Any] | None = None  # shown, never sent: files, recalled passages, turns left out
+    tokens: int = 0  # with the template's framing
+    counter: str = ""  # the key of the counter that gave `tokens`
+
+    @property
+    def text(self) -> str:
+        return self.preface + self.content
+
+    @property
+    def sendable(self) -> bool:
+        return self.status not in ("failed", "running") and bool(self.text.strip() or self.tool_calls)
+
+    def wire(self) -> Wire:
+        wire: Wire = {"role": self.role, "content": self.text}
+        if self.tool_calls:
+            wire["tool_calls"] = self.tool_calls
+        if self.tool_call_id:
+            wire["tool_call_id"] = self.tool_call_id
+        return wire
+
+
+@dataclass(slots=True)
+class Call:
+    """One request to a model. It holds no text, so it outlives a deleted session."""
+
+    purpose: Purpose
+    model: str
+    turn: int
+    counted_input: int
+    id: int = 0
+    status: CallStatus = "running"
+    started: float = 0.0
+    predicted_input: int = 0  # the local count, corrected by the call before
+    counted_output: int = 0
+    input_tokens: int = 0  # the record: billed where the server said, else the local count
+    output_tokens: int = 0
+    source: Source = "counted"
+    cached_tokens: int | None = None  # part of the input
+    reasoning_tokens: int | None = None  # part of the output
+    cost: Decimal | None = None
+    currency: str | None = None
+    first_token_seconds: float | None = None
+    seconds: float | None = None
+    setup: str = ""  # what shaped the request; a correction carries over only within one setup
+    imported: bool = False  # spent elsewhere
+
+
+@dataclass(slots=True)
+class Compaction:
+    """A checkpoint over the intact transcript. It applies while `covers_id` is on the current branch."""
+
+    kind: Literal["summary", "window", "edit", "failed"]
+    summary: str
+    covers_id: int  # the last message that it replaces
+    covers_position: int
+    at_id: int  # the newest message when it was made
+    at_position: int
+    turns: int = 0  # how many it newly covered
+    rounds: int = 0  # tool rounds, when it was made inside a turn
+    tokens_before: int = 0
+    tokens_after: int = 0
+    spent_tokens: int = 0
+    cost: Decimal | None = None
+    currency: str | None = None
+    undone: bool = False
+    created: float = 0.0
+    id: int = 0
+
+
+@dataclass(slots=True)
+class Attachment:
+    name: str
+    text: str
+    tokens: int
+    id: int = 0
+    inline: bool = True  # False: too large to send, so it is recalled from and read in pages
+    sent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    """Sums over a session's ledger."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    costs: dict[str, Decimal] = field(default_factory=dict)  # by currency
+    unpriced: bool = False  # some tokens have no known price
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def plus(self, *calls: Call) -> "Totals":
+        costs = dict(self.costs)
+        for call in calls:
+            if call.cost is not None and call.currency:
+                costs[call.currency] = costs.get(call.currency, Decimal(0)) + call.cost
+        return Totals(
+            self.input_tokens + sum(call.input_tokens for call in calls),
+            self.output_tokens + sum(call.output_tokens for call in calls),
+            costs,
+            self.unpriced or any(call.cost is None and call.input_tokens > 0 for call in calls),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Visitor:
+    """Who asks. Both fields are digests, so the store holds no browser token and no address."""
+
+    id: str
+    address: str = ""

@@ -1,0 +1,1 @@
+"""Vocabularies, chat templates, counts and prices."""
