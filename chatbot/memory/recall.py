@@ -1,0 +1,190 @@
+"""Brings back, verbatim and within a budget, the old passages that bear on a question.
+
+What comes back depends only on what is held, never on how it was added, so a draft's count is what is sent.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+
+from chatbot.locales import Language, say
+from chatbot.memory.index import Index
+from chatbot.memory.terms import language_of, pieces, search_terms
+from chatbot.records import Attachment, Message
+
+BATCH = 200  # pieces indexed in one step, so that other threads get their turn
+MATCHES = 150
+# An answer often shares no word with the question, but stands next to a piece that does.
+NEIGHBOURS = {-2: 0.3, -1: 0.3, 1: 0.5, 2: 0.3}
+MAX_MISFITS = 4  # pieces that did not fit before the block counts as full
+FILE_SPAN = 2**32  # each file has its own run of piece numbers, after the conversation's
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Verbatim text, from a turn or from a file."""
+
+    text: str
+    turn: int | None
+    file: str | None
+
+
+@dataclass(frozen=True)
+class Recalled:
+    text: str  # opens the final user message and ends in a blank line; the question follows
+    passages: tuple[Passage, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """The message or file that a piece was cut from."""
+
+    role: str
+    id: int | None = None
+    position: int = 0
+    turn: int | None = None
+    file: str | None = None
+
+
+Piece = tuple[str, Source]
+
+
+class Archive:
+    """One session's old messages and large files. Safe to call from several threads."""
+
+    def __init__(self) -> None:
+        self.size = 0  # characters held
+        self.file_ids: set[int] = set()
+        self._messages: list[tuple[int, int, int]] = []  # id, position, and the number of its first piece
+        self._next = 0  # the number of the conversation's next piece
+        self._pieces: dict[int, Piece] = {}
+        self._index = Index()
+        self._lock = threading.Lock()
+
+    @property
+    def last_id(self) -> int:
+        return self._last()[0]
+
+    @property
+    def last_position(self) -> int:
+        return self._last()[1]
+
+    def extend(self, messages: Iterable[Message]) -> None:
+        """Adds the branch's next messages, oldest first. One that is already held is passed over."""
+        with self._lock:
+            self._add(self._cut(list(messages)))
+
+    def truncate(self, position: int) -> None:
+        """Forgets the messages after this position."""
+        with self._lock:
+            end = self._next
+            while self._messages and self.last_position > position:
+                self._next = self._messages.pop()[2]
+            for start in range(self._next, end, BATCH):
+                gone = {
+                    number: self._pieces.pop(number)[0] for number in range(start, min(start + BATCH, end))
+                }
+                self._index.remove(gone.items())
+                self.size -= sum(map(len, gone.values()))
+
+    def add_file(self, file: Attachment) -> None:
+        with self._lock:
+            if file.id not in self.file_ids:
+                source = Source("file", file=file.name)
+                self._add(
+                    enumerate(((text, source) for text in pieces(file.text)), (file.id + 1) * FILE_SPAN)
+                )
+                self.file_ids = self.file_ids | {file.id}  # a new set, as another thread may be reading it
+
+    def recall(
+        self, question: str, budget: int, count: Callable[[str], int], skip: Collection[int] = ()
+    ) -> Recalled | None:
+        """The best passages within `budget` tokens, or None. `skip` names messages already in the prompt."""
+        terms = search_terms(question)
+        if not terms or budget <= 0:
+            return None
+        with self._lock:
+            matches = {
+                number: score
+                for number, score in self._index.search(terms, MATCHES).items()
+                if self._pieces[number][1].id not in skip
+            }
+            ranked = {number: self._pieces[number] for number in self._rank(matches)}
+        ranked = {number: piece for number, piece in ranked.items() if piece[1].id not in skip}
+        language = language_of(question)
+        chosen = pack(ranked, budget, count, language)
+        # Tokens can merge or split where pieces meet, so only a count of the whole block is sure.
+        while chosen.keys() & matches:
+            recalled = render(chosen, language)
+            if count(recalled.text) <= budget:
+                return recalled
+            chosen.popitem()
+        return None
+
+    def _last(self) -> tuple[int, int, int]:
+        return next(iter(self._messages[-1:]), (0, 0, 0))
+
+    def _cut(self, messages: list[Message]) -> Iterator[tuple[int, Piece]]:
+        for message in messages:
+            if 0 < message.position <= self.last_position:
+                continue
+            self._messages.append((message.id, message.position, self._next))
+            if message.sendable:
+                source = Source(message.role, message.id, message.position, message.turn)
+                for text in pieces(message.text):
+                    self._next += 1
+                    yield self._next - 1, (text, source)
+
+    def _add(self, numbered: Iterator[tuple[int, Piece]]) -> None:
+        while batch := dict(islice(numbered, BATCH)):
+            self._index.add((number, text) for number, (text, _) in batch.items())
+            self._pieces.update(batch)
+            self.size += sum(len(text) for text, _ in batch.values())
+
+    def _rank(self, matches: dict[int, float]) -> list[int]:
+        scores = defaultdict(float, matches)
+        for number, score in matches.items():
+            for step, share in NEIGHBOURS.items():
+                if number + step in self._pieces:
+                    scores[number + step] += share * score
+        return sorted(scores, key=lambda number: (scores[number], number), reverse=True)
+
+
+def pack(
+    ranked: dict[int, Piece], budget: int, count: Callable[[str], int], language: Language
+) -> dict[int, Piece]:
+    """The best pieces that fit, best first."""
+    room = budget - count(render({}, language).text)
+    chosen: dict[int, Piece] = {}
+    turns: set[int | None] = set()
+    misfits = 0
+    for number, (text, source) in ranked.items():
+        if not text.strip():
+            continue
+        cost = count(f"{label(source, source.turn not in turns, language)}{text}\n")
+        if cost <= room:
+            chosen[number] = text, source
+            turns.add(source.turn)
+            room -= cost
+        elif (misfits := misfits + 1) == MAX_MISFITS:
+            break
+    return chosen
+
+
+def label(source: Source, opens_turn: bool, language: Language) -> str:
+    turn = f"#{source.turn} " if opens_turn and source.turn is not None else ""
+    return turn + say(f"recall.{source.role}", language, name=source.file) + (" " if language == "en" else "")
+
+
+def render(chosen: dict[int, Piece], language: Language) -> Recalled:
+    lines = [say("recall.header", language)]
+    passages: list[Passage] = []
+    # Pieces that follow one another in one source are joined again.
+    runs = groupby(enumerate(sorted(chosen)), lambda pair: (pair[1] - pair[0], chosen[pair[1]][1]))
+    for (_, source), run in runs:
+        text = "".join(chosen[number][0] for _, number in run).strip("\r\n")
+        lines.append(label(source, not passages or passages[-1].turn != source.turn, language) + text)
+        passages.append(Passage(text, source.turn, source.file))
+    return Recalled("\n".join([*lines, say("recall.footer", language), "\n"]), tuple(passages))
