@@ -1,0 +1,159 @@
+"""Counts for one model. A request is the sum of its messages and its frame, so history is counted once."""
+
+import hashlib
+import logging
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import TypeVar
+
+from chatbot.records import Wire
+from chatbot.tokens.framing import THINK_BLOCK, RuleFraming
+from chatbot.tokens.vocabulary import blocks
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+REVISION = 1  # raise it when a change here alters a message's count, so that stored counts are redone
+WORD = 48  # characters that `clip` looks ahead: a whole word can take fewer tokens than its beginning
+
+
+class Counter:
+    """Safe to share between threads. If its tokenizer or template fails, the stand-in takes over for good."""
+
+    key: str  # stored per-message counts are valid while this is the same
+    exact: bool  # False: a stand-in vocabulary or a guessed template
+
+    def __init__(self, framing: RuleFraming, stand_in: Callable[[], RuleFraming] | None = None) -> None:
+        self._stand_in = stand_in
+        self._use(framing)
+
+    def text(self, text: str) -> int:
+        return self._run(lambda framing: framing.vocabulary.count(text))
+
+    def block(self, block: str, first: bool) -> int:
+        """One of the `blocks` of a text."""
+        return self._run(lambda framing: framing.vocabulary.block(block, first))
+
+    def clip(self, text: str, tokens: int) -> str:
+        """The longest prefix within that many tokens. The rest of the text is never read."""
+        kept = 0
+        for block in blocks(text):
+            size = self.block(block, first=not kept)
+            if size > tokens:
+                return text[: kept + self._fit(block, not kept, tokens)]
+            kept += len(block)
+            tokens -= size
+        return text
+
+    def message(self, wire: Wire) -> int:
+        """One message with its framing and its tool calls."""
+        plain = _plain(wire)
+        return self._run(lambda framing: framing.message(plain))
+
+    def frame(self, roles: Sequence[str], tools: Sequence[Wire] = (), thinking: bool = False) -> int:
+        """What a request holds beyond the sum of its messages."""
+        return self._run(lambda framing: framing.frame(roles, tools, thinking))
+
+    def request(self, messages: Sequence[Wire], tools: Sequence[Wire] = (), thinking: bool = False) -> int:
+        plain = [_plain(message) for message in messages]
+
+        def count(framing: RuleFraming) -> int:
+            sent = _joined(plain) if framing.joins else plain
+            roles = [message["role"] for message in sent]
+            return sum(map(framing.message, sent)) + framing.frame(roles, tools, thinking)
+
+        return self._run(count)
+
+    def reply(self, content: str, reasoning: str = "", tool_calls: Sequence[Wire] | None = None) -> int:
+        """A call's output."""
+        thought = self.text(reasoning) + THINK_BLOCK if reasoning else 0
+        return thought + self.text(self._framing.body(content, tool_calls))
+
+    def _fit(self, block: str, first: bool, tokens: int) -> int:
+        def size(length: int) -> int:
+            return self.block(block[:length], first)
+
+        fits = bisect_right(range(1, len(block)), tokens, key=size)
+        longer = range(min(fits + WORD, len(block) - 1), fits, -1)
+        return next((length for length in longer if size(length) <= tokens), fits)
+
+    def _use(self, framing: RuleFraming) -> None:
+        self._framing = framing
+        self.exact = framing.exact
+        identity = f"{REVISION} {framing.vocabulary.name} {framing.name}"
+        self.key = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
+
+    def _run(self, count: Callable[[RuleFraming], T]) -> T:
+        try:
+            return count(self._framing)
+        except BaseException as error:
+            if self._stand_in is None or not is_fault(error):
+                raise
+            stand_in = self._stand_in()
+            result = count(stand_in)  # if this raises too, the input was at fault and nothing changes
+            log.warning("The tokenizer or its template failed (%s): counts are now estimates.", kind(error))
+            self._use(stand_in)
+            return result
+
+
+class Tally:
+    """A running count of streamed text. Only its last block is ever counted again."""
+
+    def __init__(self, counter: Counter) -> None:
+        self._counter = counter
+        self._settled = 0
+        self._first = True
+        self._pieces: list[str] = []
+        self._tokens: int | None = 0
+
+    def add(self, piece: str) -> None:
+        if piece:
+            self._pieces.append(piece)
+            self._tokens = None
+
+    @property
+    def tokens(self) -> int:
+        if self._tokens is None:
+            *whole, last = blocks("".join(self._pieces))
+            for block in whole:
+                self._settled += self._counter.block(block, self._first)
+                self._first = False
+            self._pieces = [last]
+            self._tokens = self._settled + self._counter.block(last, self._first)
+        return self._tokens
+
+
+def is_fault(error: BaseException) -> bool:
+    """A panic in a Rust tokenizer is not an Exception, and its class cannot be imported."""
+    return isinstance(error, Exception) or kind(error) == "PanicException"
+
+
+def kind(error: BaseException) -> str:
+    """What a log may say of an error: its message could quote a conversation."""
+    return type(error).__name__
+
+
+def _plain(wire: Wire) -> Wire:
+    """The message with its content as one string."""
+    if not isinstance(wire, dict) or not isinstance(wire.get("role"), str):
+        raise ValueError('a message must be a dict with a "role" and a "content"')
+    content = wire.get("content")
+    if isinstance(content, str):
+        return wire
+    parts = [] if content is None else content
+    if not isinstance(parts, list) or not all(isinstance(part, dict) and "text" in part for part in parts):
+        raise ValueError("only text can be counted: content must be a string or a list of text parts")
+    return wire | {"content": "".join(part["text"] for part in parts)}
+
+
+def _joined(messages: list[Wire]) -> list[Wire]:
+    joined = []
+    for role, group in groupby(messages, key=lambda message: message["role"]):
+        run = list(group)
+        if role != "tool" and len(run) > 1:
+            content = "\n".join(message["content"] for message in run)
+            calls = [call for message in run for call in message.get("tool_calls") or ()]
+            run = [{"role": role, "content": content, "tool_calls": calls}]
+        joined += run
+    return joined
