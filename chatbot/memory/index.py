@@ -10,11 +10,11 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from chatbot.memory.terms import indexed
+from chatbot.memory.terms import indexed, is_character
 
-RARE = 500  # a term in fewer texts than this finds them all
-MAX_SCORED = 1000  # texts found by rare terms
-MAX_READ = 8000  # postings of all the terms that count toward a score
+RARE = 300  # a term in fewer texts than this finds them all
+MAX_SCORED = 600  # texts found by rare terms
+MAX_READ = 6000  # postings of all the terms that count toward a score
 NEWEST = 100  # texts found by common terms alone
 
 COUNT = """
@@ -37,6 +37,11 @@ SELECT json_group_array(json_array(rowid, score)) FROM (
 ROWS = "json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(?)"
 
 
+def by_chance(occurring: list[str], terms: list[str]) -> bool:
+    """Unrelated Chinese texts share a character or two: without a word, half of them must occur."""
+    return all(map(is_character, occurring)) and 2 * len(occurring) < sum(map(is_character, terms))
+
+
 class Index:
     """Not for two threads at once."""
 
@@ -56,7 +61,10 @@ class Index:
 
     def search(self, terms: list[str], limit: int) -> dict[int, float]:
         """The best texts' numbers and scores. Ties go to the higher number."""
-        rare, common = self._by_rarity([f'"{term}"' for term in terms])
+        quoted = {f'"{term}"': term for term in terms}
+        rare, common = self._by_rarity(list(quoted))
+        if by_chance([quoted[term] for term in rare | common], terms):
+            return {}
         found = self._read(FIND, " OR ".join(rare), MAX_SCORED) if rare else []
         found += self._newest(list(common))
         scored, room = [], MAX_READ

@@ -11,13 +11,16 @@ from itertools import groupby, islice
 
 from chatbot.locales import Language, say
 from chatbot.memory.index import Index
-from chatbot.memory.terms import language_of, pieces, search_terms
+from chatbot.memory.terms import bulk, language_of, pieces, search_terms
 from chatbot.records import Attachment, Message
 
-BATCH = 200  # pieces indexed in one step, so that other threads get their turn
+BATCH = 100  # pieces indexed in one step, so that other threads get their turn
 MATCHES = 150
 # An answer often shares no word with the question, but stands next to a piece that does.
-NEIGHBOURS = {-2: 0.3, -1: 0.3, 1: 0.5, 2: 0.3}
+# A match lends a share of its score to pieces on either side, halved for each stretch of text between.
+NEIGHBOURS = 4
+SHARE = 0.35
+HALVING_BULK = 300
 MAX_MISFITS = 4  # pieces that did not fit before the block counts as full
 FILE_SPAN = 2**32  # each file has its own run of piece numbers, after the conversation's
 
@@ -43,12 +46,20 @@ class Source:
 
     role: str
     id: int | None = None
-    position: int = 0
     turn: int | None = None
     file: str | None = None
 
 
-Piece = tuple[str, Source]
+@dataclass(frozen=True, slots=True)
+class Piece:
+    text: str
+    source: Source
+    fade: float  # what is left of a match's share beyond this piece
+
+
+def cut(text: str, source: Source) -> Iterator[Piece]:
+    for piece in pieces(text):
+        yield Piece(piece, source, 0.5 ** (bulk(piece) / HALVING_BULK))
 
 
 class Archive:
@@ -84,7 +95,7 @@ class Archive:
                 self._next = self._messages.pop()[2]
             for start in range(self._next, end, BATCH):
                 gone = {
-                    number: self._pieces.pop(number)[0] for number in range(start, min(start + BATCH, end))
+                    number: self._pieces.pop(number).text for number in range(start, min(start + BATCH, end))
                 }
                 self._index.remove(gone.items())
                 self.size -= sum(map(len, gone.values()))
@@ -93,9 +104,7 @@ class Archive:
         with self._lock:
             if file.id not in self.file_ids:
                 source = Source("file", file=file.name)
-                self._add(
-                    enumerate(((text, source) for text in pieces(file.text)), (file.id + 1) * FILE_SPAN)
-                )
+                self._add(enumerate(cut(file.text, source), (file.id + 1) * FILE_SPAN))
                 self.file_ids = self.file_ids | {file.id}  # a new set, as another thread may be reading it
 
     def recall(
@@ -109,10 +118,10 @@ class Archive:
             matches = {
                 number: score
                 for number, score in self._index.search(terms, MATCHES).items()
-                if self._pieces[number][1].id not in skip
+                if self._pieces[number].source.id not in skip
             }
             ranked = {number: self._pieces[number] for number in self._rank(matches)}
-        ranked = {number: piece for number, piece in ranked.items() if piece[1].id not in skip}
+        ranked = {number: piece for number, piece in ranked.items() if piece.source.id not in skip}
         language = language_of(question)
         chosen = pack(ranked, budget, count, language)
         # Tokens can merge or split where pieces meet, so only a count of the whole block is sure.
@@ -132,23 +141,30 @@ class Archive:
                 continue
             self._messages.append((message.id, message.position, self._next))
             if message.sendable:
-                source = Source(message.role, message.id, message.position, message.turn)
-                for text in pieces(message.text):
+                source = Source(message.role, message.id, message.turn)
+                for piece in cut(message.text, source):
                     self._next += 1
-                    yield self._next - 1, (text, source)
+                    yield self._next - 1, piece
 
     def _add(self, numbered: Iterator[tuple[int, Piece]]) -> None:
         while batch := dict(islice(numbered, BATCH)):
-            self._index.add((number, text) for number, (text, _) in batch.items())
+            self._index.add((number, piece.text) for number, piece in batch.items())
             self._pieces.update(batch)
-            self.size += sum(len(text) for text, _ in batch.values())
+            self.size += sum(len(piece.text) for piece in batch.values())
 
     def _rank(self, matches: dict[int, float]) -> list[int]:
-        scores = defaultdict(float, matches)
+        scores: dict[int, float] = defaultdict(float)
         for number, score in matches.items():
-            for step, share in NEIGHBOURS.items():
-                if number + step in self._pieces:
-                    scores[number + step] += share * score
+            weight = score**2  # so that one strong match outweighs a crowd of weak ones
+            scores[number] += weight
+            for step in (-1, 1):
+                share = SHARE * weight
+                for other in range(number + step, number + step * (NEIGHBOURS + 1), step):
+                    if other not in self._pieces:
+                        break
+                    fade = self._pieces[other].fade
+                    scores[other] += share * fade**0.5  # measured to its middle
+                    share *= fade
         return sorted(scores, key=lambda number: (scores[number], number), reverse=True)
 
 
@@ -160,12 +176,13 @@ def pack(
     chosen: dict[int, Piece] = {}
     turns: set[int | None] = set()
     misfits = 0
-    for number, (text, source) in ranked.items():
+    for number, piece in ranked.items():
+        text, source = piece.text, piece.source
         if not text.strip():
             continue
         cost = count(f"{label(source, source.turn not in turns, language)}{text}\n")
         if cost <= room:
-            chosen[number] = text, source
+            chosen[number] = piece
             turns.add(source.turn)
             room -= cost
         elif (misfits := misfits + 1) == MAX_MISFITS:
@@ -182,9 +199,9 @@ def render(chosen: dict[int, Piece], language: Language) -> Recalled:
     lines = [say("recall.header", language)]
     passages: list[Passage] = []
     # Pieces that follow one another in one source are joined again.
-    runs = groupby(enumerate(sorted(chosen)), lambda pair: (pair[1] - pair[0], chosen[pair[1]][1]))
+    runs = groupby(enumerate(sorted(chosen)), lambda pair: (pair[1] - pair[0], chosen[pair[1]].source))
     for (_, source), run in runs:
-        text = "".join(chosen[number][0] for _, number in run).strip("\r\n")
+        text = "".join(chosen[number].text for _, number in run).strip("\r\n")
         lines.append(label(source, not passages or passages[-1].turn != source.turn, language) + text)
         passages.append(Passage(text, source.turn, source.file))
     return Recalled("\n".join([*lines, say("recall.footer", language), "\n"]), tuple(passages))
