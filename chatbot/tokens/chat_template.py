@@ -56,7 +56,10 @@ class TemplateFraming(RuleFraming):
         if wire["role"] == "assistant":
             return self._count([user, _with_parsed_calls(wire), user]) - sample("u") - self._question
         if wire["role"] == "tool":
-            return self._count([user, SAMPLES["c"], wire]) - sample("uct") + self._result()
+            # Some templates look a result's call up by its id.
+            call = SAMPLES["c"] | {"tool_calls": [_CALL | {"id": wire.get("tool_call_id", _ID)}]}
+            call_id = self._count([user, call, user]) - sample("ucu")
+            return self._count([user, call, wire]) - call_id - sample("uct") + self._result()
         if wire["role"] == "user":
             return self._count([wire]) - sample("u") + self._question
         return self._count([wire, user]) - sample("su") + self._question

@@ -53,11 +53,11 @@ def fetch(source: str) -> Found:
         return Found(from_openai(source))
 
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError
 
     # The tokenizer comes last, so that finding it on disk means that nothing else is missing.
     for optional in (CONFIG, TEMPLATE):
-        with suppress(RemoteEntryNotFoundError):
+        with suppress(EntryNotFoundError):  # a mirror may refuse a missing file, where the hub says 404
             hf_hub_download(source, optional)
     return in_folder(Path(hf_hub_download(source, TOKENIZER)).parent)
 
