@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Literal
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from chatbot.tokens.counting import Counter
 
 # A message or a tool schema in OpenAI's form: what is counted is what is sent.
 Wire = dict[str, Any]
@@ -22,10 +26,25 @@ Source = Literal["billed", "counted", "estimated"]
 
 
 @dataclass(slots=True)
+class Session:
+    id: str
+    owner: str = ""
+    address: str = ""
+    title: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
+    last_id: int = 0  # the highest message id given out
+    revision: int = 0  # rises with every change; 0 for a session that is not stored yet
+    context_tokens: int = 0  # as of its last change, for lists
+    stored_bytes: int = 0
+    created: float = 0.0
+    updated: float = 0.0
+
+
+@dataclass(slots=True)
 class Message:
     role: Role
     content: str
-    id: int = 0
+    id: int = 0  # counts up within its session
     parent_id: int | None = None
     position: int = 0  # 1 for the first message of its branch
     turn: int = 0  # 1 for the first turn of its branch
@@ -35,6 +54,7 @@ class Message:
     preface: str = ""  # attached files, sent ahead of the content
     tool_calls: list[Wire] | None = None
     tool_call_id: str | None = None
+    active: bool = True  # on the current branch
     pinned: bool = False
     notes: dict[str, Any] | None = None  # shown, never sent: files, recalled passages, turns left out
     tokens: int = 0  # with the template's framing
@@ -46,7 +66,12 @@ class Message:
 
     @property
     def sendable(self) -> bool:
-        return self.status not in ("failed", "running") and bool(self.text.strip() or self.tool_calls)
+        if self.status == "failed" or (self.status == "running" and self.role == "assistant"):
+            return False
+        return bool(self.tool_calls or self.preface or (self.content and not self.content.isspace()))
+
+    def count(self, counter: "Counter") -> None:
+        self.tokens, self.counter = counter.message(self.wire()), counter.key
 
     def wire(self) -> Wire:
         wire: Wire = {"role": self.role, "content": self.text}
@@ -66,6 +91,7 @@ class Call:
     turn: int
     counted_input: int
     id: int = 0
+    question_id: int = 0  # the user message that caused it; 0 for a compaction on request
     status: CallStatus = "running"
     started: float = 0.0
     predicted_input: int = 0  # the local count, corrected by the call before
@@ -91,6 +117,7 @@ class Compaction:
     summary: str
     covers_id: int  # the last message that it replaces
     covers_position: int
+    covers_turn: int  # the last turn that it replaces whole
     at_id: int  # the newest message when it was made
     at_position: int
     turns: int = 0  # how many it newly covered
@@ -129,6 +156,8 @@ class Totals:
         return self.input_tokens + self.output_tokens
 
     def plus(self, *calls: Call) -> "Totals":
+        # Until output arrives the server may still reject a call, and a total never falls.
+        calls = tuple(call for call in calls if call.status != "running" or call.output_tokens)
         costs = dict(self.costs)
         for call in calls:
             if call.cost is not None and call.currency:
@@ -143,7 +172,15 @@ class Totals:
 
 @dataclass(frozen=True, slots=True)
 class Visitor:
-    """Who asks. Both fields are digests, so the store holds no browser token and no address."""
+    """Who asks. Both fields are digests, so the store holds no browser token and no plain address."""
 
     id: str
     address: str = ""
+
+    @classmethod
+    def of(cls, token: str, address: str = "") -> "Visitor":
+        return cls(_digest(token), address and _digest(address))
+
+
+def _digest(secret: str) -> str:
+    return sha256(secret.encode()).hexdigest()[:32]

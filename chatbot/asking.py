@@ -1,0 +1,141 @@
+"""What sending a message would do, and the transaction that accepts it. A refused message changes nothing."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from sqlalchemy import Connection
+
+from chatbot.budget import output_within_cap
+from chatbot.core import Core
+from chatbot.errors import ChatError
+from chatbot.files.decoding import storable
+from chatbot.files.message_lists import MAX_MESSAGE_CHARS
+from chatbot.memory.compaction import checkpoint_at
+from chatbot.planner import Plan
+from chatbot.records import Attachment, Message, Session, Visitor
+from chatbot.store import attachments, leases, messages, sessions
+from chatbot.store.leases import Lease
+
+TITLE_CHARS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    tokens: int
+    exact: bool
+    cost: Decimal | None  # of the input
+    currency: str
+    compacts: bool
+    dearer_tier: bool
+    refusal: ChatError | None
+
+
+class Changed(Exception):
+    """The session changed after it was read."""
+
+
+def prepare(core: Core, session_id: str, text: str, replaces: int | None = None) -> Plan:
+    """The plan for this message as the next turn, or as a new branch in place of an earlier question."""
+    if len(text) > MAX_MESSAGE_CHARS:
+        raise ChatError("service.message_too_long", length=len(text), most=MAX_MESSAGE_CHARS)
+    question, upto = Message("user", storable(text)), messages.END
+    if replaces is not None:
+        with core.database.reading() as connection:
+            old = messages.get(connection, session_id, replaces)
+        if old is None or old.role != "user" or not old.active:
+            raise ChatError("service.no_such_message")
+        question.preface, question.notes, upto = old.preface, old.notes, old.position - 1
+    thread, shape = core.planner.load(session_id, upto)
+    if waiting := [file for file in thread.files if not file.sent]:
+        question.preface += "".join(map(enclosed, waiting))
+        listed = [[file.name, file.tokens, file.inline] for file in waiting]
+        question.notes = {"files": [*(question.notes or {}).get("files", []), *listed]}
+    if not question.sendable:
+        return core.planner.plan(thread, shape)
+    messages.chain(thread.tip, [question], thread.session.last_id)
+    question.count(shape.counter)
+    return core.planner.plan(thread.asked(question), shape)
+
+
+def enclosed(file: Attachment) -> str:
+    note = (
+        f"Too large to include ({file.tokens} tokens). Use the recalled passages, or read it with read_file."
+    )
+    return f'<file name="{file.name}">\n{file.text if file.inline else note}\n</file>\n\n'
+
+
+def foreseen(core: Core, plan: Plan) -> Plan:
+    """The plan after any compaction whose result is known without asking a model."""
+    if plan.cut and core.settings.memory == "window":
+        return core.planner.plan(plan.thread.compacted(checkpoint_at(plan.thread, plan.cut, "")), plan.shape)
+    return plan
+
+
+def require_fit(plan: Plan) -> None:
+    shape = plan.shape
+    if plan.prompt.tokens > shape.limit:
+        raise ChatError(
+            "service.too_large", needed=plan.prompt.tokens, limit=shape.limit, window=shape.window
+        )
+
+
+def payer(session: Session, visitor: Visitor) -> Visitor:
+    """A session spends its owner's budget, however it is reached."""
+    return Visitor(session.owner or visitor.id, visitor.address)
+
+
+def draft(core: Core, session_id: str, visitor: Visitor, text: str, replaces: int | None) -> Draft:
+    plan = prepare(core, session_id, text, replaces)
+    sent = foreseen(core, plan)
+    refusal = None
+    try:
+        with core.database.reading() as connection:
+            _require_means(connection, core, sent, visitor)
+    except ChatError as error:
+        refusal = error
+    tokens, price = sent.prompt.tokens, sent.shape.price
+    last = next((call.input_tokens for call in reversed(plan.thread.calls) if call.purpose != "summary"), 0)
+    return Draft(
+        tokens,
+        sent.shape.counter.exact,
+        price.cost(tokens, 0, 0, bool(sent.shape.thinking_budget)) if price else None,
+        price.currency if price else "",
+        compacts=plan.cut is not None,
+        dearer_tier=price is not None and price.tier(tokens) > price.tier(last),
+        refusal=refusal,
+    )
+
+
+def accept(
+    connection: Connection, core: Core, plan: Plan, sent: Plan, lease: Lease, visitor: Visitor
+) -> None:
+    """Take the session's lease and store the question, if there is one."""
+    thread, question = plan.thread, plan.thread.question
+    session = sessions.claim(connection, lease.session_id, visitor)
+    if leases.get(connection, session.id):
+        raise ChatError("service.busy")
+    if session.revision != thread.session.revision + 1:
+        raise Changed
+    if question:
+        _require_means(connection, core, sent, visitor)
+    core.budget.admit(connection, payer(session, visitor), messages.size(question) if question else 0)
+    core.budget.admit_turn(connection, payer(session, visitor))
+    leases.take(connection, lease)
+    if question:
+        messages.leave(connection, session.id, question.position - 1)
+        messages.put(connection, session.id, [question])
+        attachments.mark_sent(connection, session.id, [file for file in thread.files if not file.sent])
+        if not session.title:
+            sessions.touch(connection, session.id, title=title_of(question))
+
+
+def title_of(first: Message) -> str:
+    text = first.content.strip() or ", ".join(file[0] for file in (first.notes or {}).get("files", []))
+    title = " ".join(text[: 10 * TITLE_CHARS].split())
+    return title if len(title) <= TITLE_CHARS else title[: TITLE_CHARS - 1] + "…"
+
+
+def _require_means(connection: Connection, core: Core, plan: Plan, visitor: Visitor) -> None:
+    require_fit(plan)
+    output_within_cap(plan.shape, plan.thread.totals, plan.prompt.tokens, 1, 1)
+    core.budget.require(connection, payer(plan.thread.session, visitor), plan.prompt.tokens + 1)

@@ -1,0 +1,154 @@
+"""The most that visitors can spend, ask and store. Every check runs inside the transaction that it guards."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import Connection
+
+from chatbot.errors import ChatError
+from chatbot.options import Shape
+from chatbot.records import Totals, Visitor
+from chatbot.settings import Limit, Settings
+from chatbot.store import leases, meters, sessions
+from chatbot.tokens.prices import format_cost
+
+VISITORS_PER_ADDRESS = 5  # a classroom shares one
+MB = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Left:
+    tokens: int
+    scope: str  # the tightest one: visitor, address or app
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """None means no limit."""
+
+    public: bool
+    visitor_daily_tokens: int | None
+    daily_tokens: int | None
+    requests_per_minute: int | None
+    concurrent_turns: int | None
+    visitor_stored_mb: int | None
+    stored_mb: int | None
+
+    @classmethod
+    def of(cls, settings: Settings, reachable: bool, free: bool) -> "Budget":
+        public = reachable if settings.public is None else settings.public
+
+        def limit(given: Limit, default: int, applies: bool = public) -> int | None:
+            if given is None:
+                return default if applies else None
+            return None if given == "none" else given
+
+        return cls(
+            public,
+            limit(settings.visitor_daily_tokens, 200_000, public and not free),
+            limit(settings.daily_tokens, 2_000_000, public and not free),
+            limit(settings.visitor_requests_per_minute, 30),
+            limit(settings.visitor_concurrent_turns, 4),
+            limit(settings.visitor_stored_mb, 100),
+            limit(settings.stored_mb, 5_000),
+        )
+
+    def left(self, connection: Connection, visitor: Visitor) -> Left | None:
+        limits = _scopes(visitor, self.visitor_daily_tokens, self.daily_tokens)
+        return _tightest(connection, _today(), limits) if limits else None
+
+    def require(self, connection: Connection, visitor: Visitor, needed: int) -> Left | None:
+        left = self.left(connection, visitor)
+        if left and left.tokens < needed:
+            raise ChatError(f"budget.{left.scope}", needed=needed, left=left.tokens, hours=hours_to_reset())
+        return left
+
+    def reserve(
+        self, connection: Connection, visitor: Visitor, least: int, most: int
+    ) -> meters.Charge | None:
+        """As much of `most` as is left, but never less than `least`. The ledger books the result."""
+        scopes = _scopes(visitor, self.visitor_daily_tokens, self.daily_tokens)
+        if not scopes:
+            return None
+        meters.lock(connection)
+        left = self.require(connection, visitor, least)
+        return {
+            "period": _today(),
+            "scopes": list(scopes),
+            "amount": min(most, left.tokens if left else most),
+        }
+
+    def admit(self, connection: Connection, visitor: Visitor, stores: int) -> None:
+        """Count one request, which adds this many bytes."""
+        if limits := _scopes(visitor, self.requests_per_minute):
+            minute = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M")
+            meters.lock(connection)
+            if _tightest(connection, minute, limits).tokens < 1:
+                raise ChatError("budget.rate")
+            meters.add(connection, minute, list(limits), 1)
+        if stores and (limits := _scopes(visitor, self.visitor_stored_mb, self.stored_mb)):
+            meters.lock(connection)
+            held = dict(
+                zip(("visitor", "address", "app"), sessions.stored_bytes(connection, visitor), strict=True)
+            )
+            for scope, megabytes in limits.items():
+                if held[_kind(scope)] + stores > megabytes * MB:
+                    raise ChatError(f"budget.storage_{_kind(scope)}", megabytes=megabytes)
+
+    def admit_turn(self, connection: Connection, visitor: Visitor) -> None:
+        if limits := _scopes(visitor, self.concurrent_turns):
+            meters.lock(connection)
+            running = [
+                _scopes(Visitor(each.visitor, each.address), 1) for each in leases.everything(connection)
+            ]
+            for scope, most in limits.items():
+                if sum(scope in scopes for scopes in running) >= most:
+                    raise ChatError("budget.concurrent")
+
+
+def output_within_cap(shape: Shape, totals: Totals, input_tokens: int, least: int, most: int) -> int:
+    """How many output tokens the session's own cap leaves for a call."""
+    if shape.token_cap is not None:
+        most = min(most, shape.token_cap - totals.tokens - input_tokens)
+        if most < least:
+            raise ChatError("budget.cap", cap=f"{shape.token_cap:,}")
+    if shape.cost_cap is not None and (price := shape.price):
+        money = shape.cost_cap - totals.costs.get(price.currency, 0) - price.cost(input_tokens, 0)
+        rate = price.output_rate(input_tokens, bool(shape.thinking_budget))
+        most = min(most, int(money // rate)) if rate else most
+        if money < 0 or most < least:
+            raise ChatError("budget.cap", cap=format_cost(shape.cost_cap, price.currency))
+    return most
+
+
+def hours_to_reset() -> int:
+    return 24 - datetime.now(UTC).hour
+
+
+def forget_old_meters(connection: Connection) -> None:
+    meters.forget_before(connection, (datetime.now(UTC).date() - timedelta(days=1)).isoformat())
+
+
+def _today() -> str:
+    return datetime.now(UTC).date().isoformat()
+
+
+def _scopes(visitor: Visitor, each: int | None, whole: int | None = None) -> dict[str, int]:
+    scopes = {}
+    if each is not None:
+        scopes[f"visitor:{visitor.id}"] = each
+        if visitor.address:
+            scopes[f"address:{visitor.address}"] = each * VISITORS_PER_ADDRESS
+    if whole is not None:
+        scopes["app"] = whole
+    return scopes
+
+
+def _kind(scope: str) -> str:
+    return scope.partition(":")[0]
+
+
+def _tightest(connection: Connection, period: str, limits: dict[str, int]) -> Left:
+    used = meters.used(connection, period, list(limits))
+    scope = min(limits, key=lambda scope: limits[scope] - used.get(scope, 0))
+    return Left(max(0, limits[scope] - used.get(scope, 0)), _kind(scope))

@@ -1,0 +1,122 @@
+"""Keeps the store in step with this process: saves running replies, renews leases, tidies after crashes."""
+
+import asyncio
+import logging
+import tempfile
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from sqlalchemy import Connection
+
+from chatbot.errors import StoreError
+from chatbot.events import Feed, Frame
+from chatbot.store import leases, ledger, messages
+from chatbot.store.database import Database
+from chatbot.store.leases import Lease
+
+log = logging.getLogger(__name__)
+
+BEAT_SECONDS = 0.7  # a crash loses at most about this much of a reply
+
+
+class Keeper:
+    def __init__(self, database: Database) -> None:
+        self.holder = uuid.uuid4().hex
+        self.running: dict[str, tuple[Lease, Feed]] = {}  # by session id
+        self._database = database
+        self._alive = FileLock(_lock_file(self.holder), thread_local=False)
+        self._owed: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._trust_from = 0.0
+        self._task: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        self._alive.acquire()
+        self._task = asyncio.create_task(self._keep())
+        with suppress(StoreError):
+            await self._sweep()
+
+    async def close(self) -> None:
+        feeds = [feed for _, feed in self.running.values()]
+        for feed in feeds:
+            feed.stop("cut")
+        await asyncio.gather(*(feed.ended.wait() for feed in feeds))
+        if self._task:
+            self._task.cancel()
+        with suppress(StoreError):
+            await self._repay()
+        self._alive.release()
+        _lock_file(self.holder).unlink(missing_ok=True)
+
+    async def insist(self, change: Callable[..., object], *args: Any) -> None:
+        """A write that must happen. If the store refuses it now, it is tried again until it takes."""
+        try:
+            await self._database.write(change, *args)
+        except StoreError:
+            self._owed.append((change, args))
+            raise
+
+    async def _keep(self) -> None:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            try:
+                await self._repay()
+                await self._beat()
+                await self._sweep()
+            except StoreError:
+                # Nobody could renew a lease either, so give the others time to.
+                self._trust_from = time.time() + leases.SECONDS
+            except Exception:
+                log.exception("Could not save the running turns")
+
+    async def _repay(self) -> None:
+        for _ in range(len(self._owed)):
+            change, args = self._owed.popleft()
+            await self.insist(change, *args)
+
+    async def _beat(self) -> None:
+        if turns := list(self.running.values()):
+            allowed = await self._database.write(_save, [(lease, feed.frame) for lease, feed in turns])
+            for lease, feed in turns:
+                if lease.token not in allowed:
+                    feed.stop()
+
+    async def _sweep(self) -> None:
+        mine = {lease.token for lease, _ in self.running.values()}
+        others = [each for each in await self._database.read(leases.everything) if each.token not in mine]
+        dead = {holder for holder in {each.holder for each in others} - {self.holder} if _has_died(holder)}
+        now = time.time()
+        for lease in others:
+            if lease.holder in dead or (lease.expires < now and now > self._trust_from):
+                await self._database.write(leases.release, lease)
+
+
+def _save(connection: Connection, turns: Sequence[tuple[Lease, Frame]]) -> set[str]:
+    """One batched write for all running turns."""
+    allowed = leases.renew(connection, [lease.token for lease, _ in turns])
+    ledger.note_progress(connection, [frame.call for _, frame in turns if frame.call])
+    replies = [(lease.session_id, frame.reply) for lease, frame in turns if frame.reply]
+    messages.note_progress(connection, replies)
+    return allowed
+
+
+def _lock_file(holder: str) -> Path:
+    return Path(tempfile.gettempdir()) / f"metered-chat-{holder}.lock"
+
+
+def _has_died(holder: str) -> bool:
+    """A process on this machine that no longer holds its lock file is gone: no need to wait out its lease."""
+    path = _lock_file(holder)
+    try:
+        if not path.exists():
+            return False
+        FileLock(path, blocking=False).acquire().lock.release()
+        path.unlink(missing_ok=True)
+    except (Timeout, OSError):
+        return False
+    return True

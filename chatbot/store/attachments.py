@@ -1,0 +1,54 @@
+"""Files that wait for the next message, and sent ones too large to be part of it."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, bindparam, case, delete, insert, select, update
+
+from chatbot.records import Attachment
+from chatbot.store import messages, sessions
+from chatbot.store.tables import attachments, columns_of, values_of
+
+_c = attachments.c
+_MINE = _c.session_id == bindparam("session")
+_WHOLE = select(*columns_of(attachments, Attachment)).where(_MINE).order_by(_c.id)
+_LISTED = _WHOLE.with_only_columns(
+    _c.name, case((_c.inline, _c.text), else_=""), _c.tokens, _c.id, _c.inline, _c.sent
+)
+
+
+def size(file: Attachment) -> int:
+    return messages.ROW_BYTES + len(file.text.encode())
+
+
+def add(connection: Connection, session_id: str, files: Sequence[Attachment]) -> None:
+    if files:
+        sessions.touch(connection, session_id, sum(map(size, files)))
+        rows = [{"session_id": session_id, **values_of(file, "id")} for file in files]
+        connection.execute(insert(attachments), rows)
+
+
+def listed(connection: Connection, session_id: str) -> list[Attachment]:
+    """All of them, but without the text of large ones."""
+    return [Attachment(*row) for row in connection.execute(_LISTED, {"session": session_id})]
+
+
+def get(connection: Connection, session_id: str, file_id: int) -> Attachment | None:
+    row = connection.execute(_WHOLE.where(_c.id == file_id), {"session": session_id}).first()
+    return Attachment(*row) if row else None
+
+
+def everything(connection: Connection, session_id: str) -> list[Attachment]:
+    return [Attachment(*row) for row in connection.execute(_WHOLE, {"session": session_id})]
+
+
+def remove(connection: Connection, session_id: str, file: Attachment) -> None:
+    sessions.touch(connection, session_id, -size(file))
+    connection.execute(delete(attachments).where(_c.id == file.id))
+
+
+def mark_sent(connection: Connection, session_id: str, files: Sequence[Attachment]) -> None:
+    for file in files:
+        if file.inline:  # its text is now part of the message
+            remove(connection, session_id, file)
+        else:
+            connection.execute(update(attachments).where(_c.id == file.id).values(sent=True))

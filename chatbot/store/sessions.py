@@ -1,0 +1,85 @@
+"""Session rows. Every change to a session starts with `claim` or `touch`, which lock its row."""
+
+import time
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, case, delete, exists, func, insert, or_, select, update
+
+from chatbot.records import Session, Visitor
+from chatbot.store import tables
+from chatbot.store.tables import calls, columns_of, messages, sessions, values_of
+
+_COLUMNS = columns_of(sessions, Session)
+_GET = select(*_COLUMNS).where(sessions.c.id == bindparam("session"))
+_TOUCH = (
+    update(sessions)
+    .where(sessions.c.id == bindparam("session"))
+    .values(revision=sessions.c.revision + 1, stored_bytes=sessions.c.stored_bytes + bindparam("grown"))
+)
+
+
+def get(connection: Connection, session_id: str) -> Session:
+    """An unused id is an empty session."""
+    row = connection.execute(_GET, {"session": session_id}).first()
+    return Session(*row) if row else Session(session_id)
+
+
+def touch(connection: Connection, session_id: str, grown: int = 0, **values: Any) -> bool:
+    return connection.execute(_TOUCH, {"session": session_id, "grown": grown, **values}).rowcount > 0
+
+
+def note_context(connection: Connection, session: Session, tokens: int) -> None:
+    unchanged = (sessions.c.id == session.id, sessions.c.revision == session.revision)
+    connection.execute(update(sessions).where(*unchanged).values(context_tokens=tokens))
+
+
+def claim(connection: Connection, session_id: str, visitor: Visitor) -> Session:
+    """Lock the session for a change, storing it first if it is new. Gives it with its revision raised."""
+    now = time.time()
+    if touch(connection, session_id, updated=now):
+        return get(connection, session_id)
+    session = Session(session_id, visitor.id, visitor.address, revision=1, created=now, updated=now)
+    connection.execute(insert(sessions), values_of(session))
+    return session
+
+
+def listed(
+    connection: Connection, owner: str | None, search: str = "", most: int | None = None
+) -> list[tuple[Session, int]]:
+    """Sessions with messages, newest first, each with its total. No owner means everyone's."""
+    query = select(*_COLUMNS).where(sessions.c.last_id > 0).order_by(sessions.c.updated.desc()).limit(most)
+    if owner is not None:
+        query = query.where(sessions.c.owner == owner)
+    for word in search.split():
+        said = exists().where(
+            messages.c.session_id == sessions.c.id, messages.c.content.icontains(word, autoescape=True)
+        )
+        query = query.where(or_(sessions.c.title.icontains(word, autoescape=True), said))
+    spent = func.sum(calls.c.input_tokens + calls.c.output_tokens)
+    total = select(spent).where(calls.c.session_id == sessions.c.id).scalar_subquery()
+    rows = connection.execute(query.add_columns(total))
+    return [(Session(*row[:-1]), int(row[-1] or 0)) for row in rows]
+
+
+def idle_since(connection: Connection, moment: float, most: int) -> list[str]:
+    running = exists().where(tables.leases.c.session_id == sessions.c.id)
+    query = select(sessions.c.id).where(sessions.c.updated < moment, ~running).limit(most)
+    return list(connection.scalars(query))
+
+
+def erase(connection: Connection, session: Session) -> None:
+    for table in (messages, tables.compactions, tables.attachments):
+        connection.execute(delete(table).where(table.c.session_id == session.id))
+    mine = calls.c.session_id == session.id
+    connection.execute(delete(calls).where(mine, calls.c.imported))
+    connection.execute(update(calls).where(mine).values(session_id=None))
+    connection.execute(delete(sessions).where(sessions.c.id == session.id))
+
+
+def stored_bytes(connection: Connection, visitor: Visitor) -> tuple[int, int, int]:
+    """What this visitor, this address and everyone have stored."""
+    size = sessions.c.stored_bytes
+    mine = func.sum(case((sessions.c.owner == visitor.id, size), else_=0))
+    near = func.sum(case((sessions.c.address == visitor.address, size), else_=0))
+    row = connection.execute(select(mine, near, func.sum(size))).one()
+    return int(row[0] or 0), int(row[1] or 0), int(row[2] or 0)

@@ -1,0 +1,162 @@
+"""The tables. A change here needs a migration; a test compares the two."""
+
+from dataclasses import fields
+from functools import cache
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table
+
+from chatbot.store.columns import AnyText, Json, Money
+
+metadata = MetaData()
+
+
+def _table(name: str, *items: Any) -> Table:
+    return Table(name, metadata, *items)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+sessions = _table(
+    "sessions",
+    Column("id", String(128), primary_key=True),
+    _required("owner", String(32)),
+    _required("address", String(32)),
+    _required("title", AnyText),
+    _required("options", Json),
+    _required("last_id", Integer),
+    _required("revision", Integer),
+    _required("context_tokens", Integer),
+    _required("stored_bytes", BigInteger),
+    _required("created", Double),
+    _required("updated", Double),
+    Index("sessions_by_owner", "owner", "updated"),
+    Index("sessions_by_age", "updated"),
+)
+
+# A tree: an edit appends a sibling, and `active` marks the current branch.
+messages = _table(
+    "messages",
+    Column("session_id", String(128), primary_key=True),
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("parent_id", Integer),
+    _required("position", Integer),
+    _required("turn", Integer),
+    _required("active", Boolean),
+    _required("pinned", Boolean),
+    _required("role", String(16)),
+    _required("status", String(16)),
+    _required("created", Double),
+    _required("tokens", Integer),
+    _required("counter", String(64)),
+    Column("tool_call_id", AnyText),
+    Column("tool_calls", Json),
+    Column("notes", Json),
+    _required("content", AnyText),
+    _required("reasoning", AnyText),
+    _required("preface", AnyText),
+    Index("messages_by_position", "session_id", "active", "position"),
+    Index("messages_by_turn", "session_id", "turn", "position"),
+    Index("messages_pinned", "session_id", "pinned", "active", "position"),
+)
+
+calls = _table(
+    "calls",
+    Column("id", Integer, primary_key=True),
+    Column("session_id", String(128)),  # null once the session is deleted
+    _required("question_id", Integer),
+    _required("turn", Integer),
+    _required("purpose", String(16)),
+    _required("model", AnyText),
+    _required("status", String(16)),
+    _required("started", Double),
+    _required("counted_input", Integer),
+    _required("predicted_input", Integer),
+    _required("counted_output", Integer),
+    _required("input_tokens", Integer),
+    _required("output_tokens", Integer),
+    _required("source", String(16)),
+    Column("cached_tokens", Integer),
+    Column("reasoning_tokens", Integer),
+    Column("cost", Money),
+    Column("currency", String(8)),
+    Column("first_token_seconds", Double),
+    Column("seconds", Double),
+    _required("setup", String(32)),
+    _required("imported", Boolean),
+    Column("charge", Json),  # what it holds of which daily budgets
+    Index("calls_by_session", "session_id", "id"),
+    Index("calls_totals", "session_id", "currency", "status", "input_tokens", "output_tokens", "cost"),
+)
+
+compactions = _table(
+    "compactions",
+    Column("id", Integer, primary_key=True),
+    _required("session_id", String(128)),
+    _required("kind", String(16)),
+    _required("covers_id", Integer),
+    _required("covers_position", Integer),
+    _required("covers_turn", Integer),
+    _required("at_id", Integer),
+    _required("at_position", Integer),
+    _required("turns", Integer),
+    _required("rounds", Integer),
+    _required("tokens_before", Integer),
+    _required("tokens_after", Integer),
+    _required("spent_tokens", Integer),
+    Column("cost", Money),
+    Column("currency", String(8)),
+    _required("undone", Boolean),
+    _required("created", Double),
+    _required("summary", AnyText),
+    Index("compactions_by_session", "session_id", "id"),
+)
+
+attachments = _table(
+    "attachments",
+    Column("id", Integer, primary_key=True),
+    _required("session_id", String(128)),
+    _required("name", AnyText),
+    _required("tokens", Integer),
+    _required("inline", Boolean),
+    _required("sent", Boolean),
+    _required("text", AnyText),
+    Index("attachments_by_session", "session_id", "id"),
+)
+
+# One row for each running turn.
+leases = _table(
+    "leases",
+    Column("session_id", String(128), primary_key=True),
+    _required("token", String(32)),
+    _required("holder", String(32)),
+    _required("visitor", String(32)),
+    _required("address", String(32)),
+    _required("asking", Boolean),
+    _required("expires", Double),
+    _required("stop", Boolean),
+)
+
+# What has been used of each limit.
+meters = _table(
+    "meters",
+    Column("period", String(32), primary_key=True),
+    Column("scope", String(48), primary_key=True),
+    _required("amount", BigInteger),
+)
+
+
+@cache
+def _names(record: type) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(record))
+
+
+def columns_of(table: Table, record: type) -> list[Column[Any]]:
+    """The table's columns in the order of the record's fields, so that `record(*row)` works."""
+    return [table.c[name] for name in _names(record)]
+
+
+def values_of(record: Any, *omit: str) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in _names(record.__class__) if name not in omit}
