@@ -14,6 +14,7 @@ from chatbot.records import Message, Role
 MAX_IMPORT_MESSAGES = 200_000
 MAX_MESSAGE_CHARS = 2_000_000
 
+_MAX_VALUES = 8_000_000  # a file of nothing but `[],` would take twenty times its size in memory
 _ROLES: dict[str, Role] = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant"}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _TIME_KEYS = ("timestamp", "created", "created_at")
@@ -29,6 +30,8 @@ def parse_json(data: bytes) -> object:
     text = decode(data)
     if text is None:
         raise ChatError("files.import_binary")
+    if sum(map(text.count, "[{,")) > _MAX_VALUES:
+        raise ChatError("files.too_many_values")
     decoder = json.JSONDecoder()
     values: list[object] = []
     end = 0

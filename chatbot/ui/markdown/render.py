@@ -13,6 +13,7 @@ from markdown_it.token import Token
 from chatbot.ui.markdown.syntax import MAX_NESTING, parse
 
 MAX_PARSED_CHARS = 100_000
+_MAX_COLOURED_CHARS = 10_000  # colouring is not linear
 
 _ENTITIES = str.maketrans(
     {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"} | {c: f"&#{ord(c)};" for c in "$\\\n\r\t"}
@@ -20,6 +21,7 @@ _ENTITIES = str.maketrans(
 _PLACEHOLDER = "%%%LATEX"  # what Gradio puts in the place of a formula
 _DELIMITER = re.compile(r"(?<=&#36;)(?=&#36;)|(?<=&#92;)(?=[(\[])")
 _INDENT = re.compile(r"&#10;((?: |&#9;)*)")
+_LANGUAGE_NAME = re.compile(r" ?[\w+#-]{0,20} ?", re.ASCII)
 _BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 _ADDRESS = re.compile(
     r"(https?://(?:[\w\-.~:/?#@!$&*+,;=%]|\([\w\-.,%]*\))*(?:[\w/=#]|\([\w\-.,%]*\)))", re.A
@@ -85,6 +87,8 @@ def render(text: str, reopened: int = 0, joint: str = "") -> str:
             code = _code(token)
             if restated:
                 code = f'<div class="continued {joint}">{code}</div>' if token.content else ""
+            elif not _LANGUAGE_NAME.fullmatch(token.info):
+                code = plain(token.info) + code
             out.append(code)
         elif not token.hidden:
             if token.type == "list_item_open" and token.info:
@@ -99,9 +103,7 @@ def render(text: str, reopened: int = 0, joint: str = "") -> str:
             out.append(_tag(token))
         if token.level == 0 and token.nesting <= 0:
             out.append("\n\n")  # Gradio redraws only the blocks that changed
-    # The first line end keeps Gradio from taking an open fence's indentation for a margin.
-    html = "".join(out).rstrip("\n")
-    return html[1:] if html.startswith("\n") else html
+    return "".join(out).strip("\n")
 
 
 def _escape(text: str) -> str:
@@ -159,7 +161,8 @@ def _code(token: Token) -> str:
     language = _LANGUAGES.get("".join(token.info.lower().split()[:1]), "")
     # Gradio turns leading tabs into spaces, which breaks a Makefile but not Go.
     tabs = "\t" in code and language != "go"
-    if tabs or any(mark in code for mark in ("$$", "\\[", "\\(", _PLACEHOLDER)):
+    marked = any(mark in code for mark in ("$$", "\\[", "\\(", _PLACEHOLDER))
+    if tabs or marked or len(code) > _MAX_COLOURED_CHARS:
         return f'<div class="code_wrap">{_COPY_BUTTON}<pre><code>{_escape(code)}&#10;</code></pre></div>'
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"\n\n{fence}{language}\n{code}\n{fence}\n\n"

@@ -15,7 +15,6 @@ LATEX_DELIMITERS: list[dict[str, str | bool]] = [
 ]
 MAX_NESTING = 16  # the parser drops whatever lies deeper
 MAX_MATHS_LINES = 60
-MAX_COLUMNS = 40  # short rows are padded, so width multiplies the work
 
 # A formula holds neither code nor its own opener, so a failed search ends at the next one.
 _MATHS = re.compile(
@@ -140,8 +139,17 @@ def _maths_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """The standard rule drops the cells that a row has too many, as with a `|` in code or maths."""
     known = len(state.tokens)
-    if _line(state, start).count("|") > MAX_COLUMNS + 1 or not table(state, start, end, silent):
+    if not table(state, start, end, True):
         return False
+    if silent:
+        return True
+    # The rule pads short rows, so each must have a character for every second column: that bounds the work.
+    least = _line(state, start + 1).count("|") // 2
+    stop = start + 2
+    while stop < end and len(_line(state, stop)) >= max(least, 1) and not _ends_table(state, stop, end):
+        stop += 1
+    end = stop
+    table(state, start, end, False)
     cells: list[Token] = []
     for token in reversed(state.tokens[known:]):
         if token.type == "inline":
@@ -157,6 +165,13 @@ def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
                     cell.content, at = row[at : stop - 1].strip().replace("\\|", "|"), stop
             cells = []
     return True
+
+
+def _ends_table(state: StateBlock, line: int, end: int) -> bool:
+    outside = state.sCount[line] < state.blkIndent or state.is_code_block(line)
+    return outside or any(
+        rule(state, line, end, True) for rule in state.md.block.ruler.getRules("blockquote")
+    )
 
 
 def _underlined_heading(state: StateBlock, start: int, end: int, silent: bool) -> bool:
