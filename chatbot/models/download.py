@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, try_to_load_from_cache
+from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
@@ -87,6 +87,8 @@ def _download_files(name: str, progress: Progress) -> Path:
         raise ChatError("models.not_a_model", model=name)
     # Weights come last, so a folder that has them has everything.
     files = [file for file in (*REQUIRED, *OPTIONAL, *weights) if file in sizes]
+    for file in files:  # some mirrors list no sizes
+        sizes[file] = sizes[file] or get_hf_file_metadata(hf_hub_url(name, file)).size or 0
     total, done = sum(sizes[file] for file in files), 0
 
     class Bar(tqdm):

@@ -1,8 +1,11 @@
 """The built-in model, run in this process by mistralrs."""
 
+import atexit
 import json
 import os
-from collections.abc import Generator
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,10 @@ from chatbot.models.gathering import Gathered
 from chatbot.models.paced import Frame, Options, PacedModel, gather_blocking, wire
 from chatbot.records import Wire
 
+# Under the engine's own sampling, a small model writes nonsense.
+TEMPERATURE, TOP_K, TOP_P = 0.6, 20, 0.8
+CALL_TAG = "<tool_call>"
+
 
 def engine() -> Any:
     os.environ.setdefault("RUST_LOG", "error")  # it would print a dozen lines at start, and more per call
@@ -25,10 +32,28 @@ def engine() -> Any:
     return mistralrs
 
 
+@contextmanager
+def _in_engine() -> Iterator[threading.Event]:
+    """Exit waits for this block, since a thread that leaves the engine as Python ends aborts the process."""
+    exiting, left = threading.Event(), threading.Event()
+
+    def wait() -> None:
+        exiting.set()
+        left.wait()
+
+    atexit.register(wait)
+    try:
+        yield exiting
+    finally:
+        atexit.unregister(wait)
+        left.set()
+
+
 def load_runner(folder: Path) -> Any:
     # Each cached prefix holds a whole conversation's attention state, so few are kept.
     which = engine().Which.Plain(model_id=str(folder))
-    return engine().Runner(which, max_seqs=1, prefix_cache_n=2, token_source="none")
+    with _in_engine():
+        return engine().Runner(which, max_seqs=1, prefix_cache_n=2, token_source="none")
 
 
 def plain(message: Wire) -> dict[str, str]:
@@ -50,7 +75,8 @@ class LocalModel(PacedModel):
         return "mistralrs"
 
     async def _call(self, messages: list[BaseMessage], options: Options, gathered: Gathered) -> None:
-        await gather_blocking(self._frames(messages, options), gathered)
+        frames = self._frames(messages, options)
+        await gather_blocking(_without_tags(frames) if options.tools else frames, gathered)
 
     def _frames(self, messages: list[BaseMessage], options: Options) -> Generator[Frame, None, None]:
         request = engine().ChatCompletionRequest(
@@ -58,19 +84,38 @@ class LocalModel(PacedModel):
             messages=[plain(wire(message)) for message in messages],
             stream=True,
             max_tokens=options.most_output,
-            temperature=options.temperature,
+            temperature=TEMPERATURE if options.temperature is None else options.temperature,
+            top_k=TOP_K,
+            top_p=TOP_P,
             stop_seqs=options.stop,
             enable_thinking=options.thinking_budget > 0,
             tool_schemas=[json.dumps(tool) for tool in options.tools] if options.tools else None,
             tool_choice=engine().ToolChoice.Auto if options.tools else None,
         )
         try:
-            # Dropping this iterator is what stops the engine.
-            for chunk in self.runner.send_chat_completion_request(request):
-                yield _frame(chunk)
+            with _in_engine() as exiting:
+                # Dropping this iterator is what stops the engine.
+                for chunk in self.runner.send_chat_completion_request(request):
+                    if exiting.is_set():
+                        break
+                    yield _frame(chunk)
         except ValueError as error:
             fault = refusal(400, str(error))
             raise fault if fault.entry == "too_long" else Fault("failed", error) from None
+
+
+def _without_tags(frames: Generator[Frame, None, None]) -> Generator[Frame, None, None]:
+    """The engine lets a call's opening tag out as text. It is held back, and dropped if a call follows."""
+    held = ""
+    with closing(frames):
+        for delta, finish, usage in frames:
+            text, held = held + (delta["content"] or ""), ""
+            start = text.find(CALL_TAG)
+            if start < 0 and CALL_TAG.startswith(text[text.rfind("<") :]):
+                start = text.rfind("<")
+            if start >= 0 and (delta["tool_calls"] or not finish):
+                text, held = text[:start], "" if delta["tool_calls"] else text[start:]
+            yield {**delta, "content": text}, finish, usage
 
 
 def _frame(chunk: Any) -> Frame:
