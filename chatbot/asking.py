@@ -25,6 +25,7 @@ class Draft:
     exact: bool
     cost: Decimal | None  # of the input
     currency: str
+    free: bool
     compacts: bool
     dearer_tier: bool
     refusal: ChatError | None
@@ -100,10 +101,18 @@ def draft(core: Core, session_id: str, visitor: Visitor, text: str, replaces: in
         sent.shape.counter.exact,
         price.cost(tokens, 0, 0, bool(sent.shape.thinking_budget)) if price else None,
         price.currency if price else "",
+        free=core.provider.free,
         compacts=plan.cut is not None,
         dearer_tier=price is not None and price.tier(tokens) > price.tier(last),
         refusal=refusal,
     )
+
+
+def warm(core: Core, session_id: str) -> None:
+    """Index what the next question may recall from."""
+    thread, shape = core.planner.load(session_id)
+    if not thread.leased:
+        core.planner.recall(thread, shape, "", 0, thread.before.position if thread.before else thread.covered)
 
 
 def accept(

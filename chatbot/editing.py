@@ -13,6 +13,7 @@ from chatbot.core import Core
 from chatbot.errors import ChatError
 from chatbot.files.attachments import clean_name
 from chatbot.files.decoding import storable
+from chatbot.memory.compaction import choose_cut
 from chatbot.memory.thread import size_of
 from chatbot.options import Options
 from chatbot.records import Attachment, Message, Session, Visitor
@@ -36,6 +37,12 @@ def changing(
         if stores:
             core.budget.admit(connection, payer(session, visitor), stores)
         yield connection, session
+
+
+def admit(core: Core, session_id: str, visitor: Visitor) -> None:
+    """Count a request before costly work, such as reading an upload, that may end without any change."""
+    with core.database.writing() as connection:
+        core.budget.admit(connection, payer(sessions.get(connection, session_id), visitor), 0)
 
 
 def message(core: Core, session_id: str, message_id: int) -> Message:
@@ -102,6 +109,11 @@ def pin(core: Core, session_id: str, visitor: Visitor, message_id: int, pinned: 
             if size_of(pins) > room:
                 raise ChatError("service.pins_too_large", needed=size_of(pins), most=max(0, room))
         messages.save(connection, [(thread.session.id, replace(chosen, pinned=pinned))], "pinned")
+
+
+def can_compact(core: Core, session_id: str) -> bool:
+    plan = core.planner.current(session_id)
+    return choose_cut(plan.thread, plan.shape, plan.prompt) is not None
 
 
 def edit_summary(core: Core, session_id: str, visitor: Visitor, summary: str) -> None:

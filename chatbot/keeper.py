@@ -39,7 +39,7 @@ class Keeper:
         self._alive.acquire()
         self._task = asyncio.create_task(self._keep())
         with suppress(StoreError):
-            await self._sweep()
+            await self._database.run(self.free_dead_leases)
 
     async def close(self) -> None:
         feeds = [feed for _, feed in self.running.values()]
@@ -61,13 +61,26 @@ class Keeper:
             self._owed.append((change, args))
             raise
 
+    def free_dead_leases(self) -> None:
+        """Close the turns of processes that have died or fallen silent. Blocks."""
+        with self._database.reading() as connection:
+            held = leases.everything(connection)
+        mine = {lease.token for lease, _ in self.running.copy().values()}
+        others = [each for each in held if each.token not in mine]
+        dead = {holder for holder in {each.holder for each in others} - {self.holder} if _has_died(holder)}
+        now = time.time()
+        for lease in others:
+            if lease.holder in dead or (lease.expires < now and now > self._trust_from):
+                with self._database.writing() as connection:
+                    leases.release(connection, lease)
+
     async def _keep(self) -> None:
         while True:
             await asyncio.sleep(BEAT_SECONDS)
             try:
                 await self._repay()
                 await self._beat()
-                await self._sweep()
+                await self._database.run(self.free_dead_leases)
             except StoreError:
                 # Nobody could renew a lease either, so give the others time to.
                 self._trust_from = time.time() + leases.SECONDS
@@ -85,15 +98,6 @@ class Keeper:
             for lease, feed in turns:
                 if lease.token not in allowed:
                     feed.stop()
-
-    async def _sweep(self) -> None:
-        mine = {lease.token for lease, _ in self.running.values()}
-        others = [each for each in await self._database.read(leases.everything) if each.token not in mine]
-        dead = {holder for holder in {each.holder for each in others} - {self.holder} if _has_died(holder)}
-        now = time.time()
-        for lease in others:
-            if lease.holder in dead or (lease.expires < now and now > self._trust_from):
-                await self._database.write(leases.release, lease)
 
 
 def _save(connection: Connection, turns: Sequence[tuple[Lease, Frame]]) -> set[str]:

@@ -217,4 +217,4 @@ def _thread_bytes(entry: tuple[object, Thread]) -> int:
 
 
 def _shelf_bytes(shelf: _Shelf) -> int:
-    return min(ARCHIVE_CACHE, 600_000 + 4 * shelf.archive.size)
+    return min(ARCHIVE_CACHE, 600_000 + 6 * shelf.archive.size)

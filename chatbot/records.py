@@ -120,6 +120,7 @@ class Compaction:
     covers_turn: int  # the last turn that it replaces whole
     at_id: int  # the newest message when it was made
     at_position: int
+    next_turn: int  # the first turn whose request it shortens
     turns: int = 0  # how many it newly covered
     rounds: int = 0  # tool rounds, when it was made inside a turn
     tokens_before: int = 0

@@ -13,9 +13,10 @@ from chatbot.budget import forget_old_meters
 from chatbot.core import Core
 from chatbot.errors import ChatError, StoreError
 from chatbot.events import Feed, Frame
+from chatbot.files.decoding import storable
 from chatbot.memory.prompt import Prompt
 from chatbot.planner import Plan
-from chatbot.records import Message, Visitor
+from chatbot.records import Message, Session, Visitor
 from chatbot.settings import Settings
 from chatbot.snapshot import Snapshot, read_snapshot
 from chatbot.store import leases, messages, sessions
@@ -31,6 +32,7 @@ T = TypeVar("T")
 GRACE_SECONDS = 1  # a reply is on screen a moment before its turn has ended
 POLL_SECONDS = 0.3  # for a turn that runs in another process
 TIDY_SECONDS = 600
+LISTED_SESSIONS = 200
 
 
 class Service:
@@ -74,7 +76,10 @@ class Service:
         """Store the message and start its turn, which goes on whether or not anyone follows it."""
         return await asyncio.shield(self._begin(session_id, visitor, text, replaces))
 
-    async def compact(self, session_id: str, visitor: Visitor) -> AsyncGenerator[Frame, None]:
+    async def compact(self, session_id: str, visitor: Visitor) -> AsyncGenerator[Frame, None] | None:
+        """None when nothing is old enough to compact."""
+        if not await self.run(editing.can_compact, session_id):
+            return None
         return await asyncio.shield(self._begin(session_id, visitor, None, None))
 
     async def stop(self, session_id: str) -> None:
@@ -132,6 +137,10 @@ class Service:
     async def snapshot(self, session_id: str, visitor: Visitor, call_pages: int = 1) -> Snapshot:
         async with aclosing(self.watch(session_id, visitor, 0, call_pages)) as snapshots:
             return await anext(snapshots)
+
+    async def sessions(self, visitor: Visitor, search: str) -> list[tuple[Session, int]]:
+        """The visitor's own, each with its total."""
+        return await self.core.database.read(sessions.listed, visitor.id, storable(search), LISTED_SESSIONS)
 
     async def import_messages(self, session_id: str, visitor: Visitor, said: list[Message]) -> None:
         await self.run(transfer.import_messages, session_id, visitor, said)
@@ -193,6 +202,6 @@ def _plans(core: Core, session_id: str, text: str | None, replaces: int | None) 
     )
     if plan.thread.leased:
         raise ChatError("service.busy")
-    if plan.thread.tip is None or (text is not None and not plan.thread.asking):
-        raise ChatError("service.empty_session" if text is None else "service.empty_message")
+    if text is not None and not plan.thread.asking:
+        raise ChatError("service.empty_message")
     return plan, asking.foreseen(core, plan)

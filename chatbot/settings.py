@@ -1,9 +1,11 @@
 """The owner's settings, from the environment or `.env`. docs/settings.md describes each."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
+from dotenv import dotenv_values
 from pydantic import (
     Field,
     NonNegativeInt,
@@ -125,6 +127,10 @@ def _default_provider(given: dict[str, Any]) -> ProviderName:
 def load_settings(**overrides: Any) -> Settings:
     """Read the settings; an override of None is no override."""
     try:
+        # These libraries read the environment alone, and users expect `.env` to reach them.
+        for name, value in dotenv_values(".env", encoding="utf-8-sig").items():
+            if value and name.startswith(("HF_", "GRADIO_")):
+                os.environ.setdefault(name, value)
         return Settings(**{name: value for name, value in overrides.items() if value is not None})
     except UnicodeDecodeError:
         raise SetupError(".env: save this file as UTF-8") from None

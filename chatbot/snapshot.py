@@ -30,11 +30,13 @@ class Snapshot:
     messages: list[Message]  # the latest of the current branch
     versions: dict[int, list[int]]  # for a question that was edited or retried, the ids of all its versions
     undone: int | None  # a question that was undone and can be brought back
-    compactions: list[Compaction]  # among those messages, oldest first
+    compactions: list[Compaction]  # the latest, oldest first
     calls: list[Call]  # the latest, oldest first
     more_calls: bool
     waiting_files: list[Attachment]
     left: Left | None
+    checkpoint: Compaction | None
+    pins: list[Message]
     frame: Frame | None = None  # when the turn runs in this process
     error: ChatError | None = None  # of a turn that was being watched as it ended
 
@@ -73,8 +75,10 @@ def read_snapshot(
         session = sessions.get(connection, session_id)
         files = plan.thread.files if plan else attachments.listed(connection, session_id)
         shown, versions, undone = _latest_turns(connection, session_id, pages)
-        marks = compactions.latest(connection, session_id, len(shown) + 1) if shown else []
+        marks = compactions.latest(connection, session_id, max(len(shown), call_pages * PAGE_CALLS // 2))
         calls = ledger.latest(connection, session_id, call_pages * PAGE_CALLS + 1)
+        checkpoint = plan.thread.checkpoint if plan else compactions.current(connection, session_id)
+        pins = plan.thread.pins if plan else messages.pinned(connection, session_id)
         left = core.budget.left(connection, payer(session, visitor))
     if plan:
         shape, context, running = plan.shape, plan.context, plan.thread.leased
@@ -95,11 +99,13 @@ def read_snapshot(
         shown,
         versions,
         undone,
-        [mark for mark in reversed(marks) if not mark.undone and mark.at_position >= shown[0].position],
+        [mark for mark in reversed(marks) if not mark.undone],
         calls[-call_pages * PAGE_CALLS :],
         len(calls) > call_pages * PAGE_CALLS,
         [file for file in files if not file.sent],
         left,
+        checkpoint,
+        pins,
     )
 
 

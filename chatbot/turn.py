@@ -25,6 +25,7 @@ from chatbot.tools import MAX_RESULT_TOKENS
 log = logging.getLogger(__name__)
 
 EXCERPT_CHARS = 100
+PROGRESS_SECONDS = 0.3
 _FRAMING = 16  # tokens around one tool result
 
 
@@ -56,12 +57,18 @@ class Turn:
 
     async def _wait_for_model(self) -> None:
         provider = self._core.provider
-        if provider.status().state != "ready":
-            self.feed.publish(phase="loading")
-        await self.feed.unless_stopped(provider.ready())
+        await self.feed.unless_stopped(self._ready())
         shape = self._plan.shape
         if shape.model not in provider.names or provider.counter(shape.model).key != shape.counter.key:
             await self._replan()
+
+    async def _ready(self) -> None:
+        provider = self._core.provider
+        while provider.status().state in ("loading", "downloading"):
+            provider.start()
+            self.feed.publish(phase="loading")  # each frame redraws the progress
+            await asyncio.sleep(PROGRESS_SECONDS)
+        await provider.ready()
 
     async def _converse(self) -> None:
         rounds = self._core.settings.max_tool_rounds

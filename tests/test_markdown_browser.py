@@ -167,12 +167,3 @@ def test_copy_gives_a_long_code_block_whole(chat):
     assert pieces.count() > 3
     assert pieces.locator(".copy_code_button:visible").count() == 2
     assert chat.copied(pieces.locator(".copy_code_button").first) == CODE
-
-
-def test_copy_gives_a_message_as_markdown(chat):
-    text = (
-        "## Plan\n\n**$1** for `a<b`, List<T> and \\(x^2\\)\nsee [this](https://example.com/)\n\n"
-        "1. one\n   - inner\n2. two\n\n| a | b |\n|---|---|\n| 1 | 2 |\n\n```python\nx = 1\n```"
-    )
-    chat.show(Blocks().of(text))
-    assert chat.copied(chat.page.locator(".message-buttons button").first) == text

@@ -70,6 +70,7 @@ def checkpoint_at(thread: Thread, cut: Message, summary: str) -> Compaction:
         covers_turn=covers_turn,
         at_id=max(thread.session.last_id, thread.tip.id),
         at_position=thread.tip.position,
+        next_turn=thread.tip.turn + (not thread.asking),
         turns=covers_turn - (previous.covers_turn if previous else 0),
         rounds=0 if ends_turn else sum(1 for message in looped if message.tool_calls),
     )

@@ -33,6 +33,8 @@ def listed(connection: Connection, session_id: str) -> list[Attachment]:
 
 
 def get(connection: Connection, session_id: str, file_id: int) -> Attachment | None:
+    if not 0 < file_id < messages.END:
+        return None
     row = connection.execute(_WHOLE.where(_c.id == file_id), {"session": session_id}).first()
     return Attachment(*row) if row else None
 

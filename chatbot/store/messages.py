@@ -47,7 +47,8 @@ def size(message: Message) -> int:
 
 
 def get(connection: Connection, session_id: str, message_id: int) -> Message | None:
-    return next(iter(_rows(connection, _GET, session_id, message=message_id)), None)
+    found = _rows(connection, _GET, session_id, message=message_id) if 0 < message_id < END else []
+    return next(iter(found), None)
 
 
 def branch(connection: Connection, session_id: str, after: int = 0, upto: int = END) -> list[Message]:

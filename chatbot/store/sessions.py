@@ -9,6 +9,7 @@ from chatbot.records import Session, Visitor
 from chatbot.store import tables
 from chatbot.store.tables import calls, columns_of, messages, sessions, values_of
 
+_SEARCH_WORDS = 8
 _COLUMNS = columns_of(sessions, Session)
 _GET = select(*_COLUMNS).where(sessions.c.id == bindparam("session"))
 _TOUCH = (
@@ -50,7 +51,7 @@ def listed(
     query = select(*_COLUMNS).where(sessions.c.last_id > 0).order_by(sessions.c.updated.desc()).limit(most)
     if owner is not None:
         query = query.where(sessions.c.owner == owner)
-    for word in search.split():
+    for word in search.split()[:_SEARCH_WORDS]:
         said = exists().where(
             messages.c.session_id == sessions.c.id, messages.c.content.icontains(word, autoescape=True)
         )

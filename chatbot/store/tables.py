@@ -101,6 +101,7 @@ compactions = _table(
     _required("covers_turn", Integer),
     _required("at_id", Integer),
     _required("at_position", Integer),
+    _required("next_turn", Integer),
     _required("turns", Integer),
     _required("rounds", Integer),
     _required("tokens_before", Integer),

@@ -97,6 +97,7 @@ def upgrade() -> None:
         sa.Column("covers_turn", sa.Integer(), nullable=False),
         sa.Column("at_id", sa.Integer(), nullable=False),
         sa.Column("at_position", sa.Integer(), nullable=False),
+        sa.Column("next_turn", sa.Integer(), nullable=False),
         sa.Column("turns", sa.Integer(), nullable=False),
         sa.Column("rounds", sa.Integer(), nullable=False),
         sa.Column("tokens_before", sa.Integer(), nullable=False),

@@ -1,0 +1,82 @@
+"""Follows a tab's session and turns each snapshot into the values of the page's components."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from chatbot.errors import ChatError
+from chatbot.records import Visitor
+from chatbot.service import Service
+from chatbot.snapshot import Snapshot
+from chatbot.turn import PROGRESS_SECONDS
+from chatbot.ui.tab import Tab
+from chatbot.ui.views import panels
+from chatbot.ui.views.chat import ChatView, PieceCache
+from chatbot.ui.views.templates import Site, render
+
+METER_SECONDS = 0.25  # figures that change faster than this cannot be read
+
+
+class Drawing:
+    """One event's frames. A part that has not changed keeps its value, which costs nothing on the wire."""
+
+    def __init__(self, service: Service, site: Site, pieces: PieceCache, tab: Tab, visitor: Visitor) -> None:
+        self._service = service
+        self._site = site
+        self._tab = tab
+        self._visitor = visitor
+        self._chat = ChatView(pieces, tab.language)
+        self._parts: dict[str, tuple[object, str]] = {}
+
+    async def frames(self) -> AsyncGenerator[list[Any], None]:
+        service, tab = self._service, self._tab
+        while True:
+            status = service.core.provider.status()
+            watching = service.watch(tab.session_id, self._visitor, tab.pages, tab.call_pages)
+            async with aclosing(watching) as snapshots:
+                async for snapshot in snapshots:
+                    if snapshot.error and snapshot.session.id == tab.session_id:
+                        tab.notice = snapshot.error
+                    yield await self._draw(snapshot)
+            if status.state in ("ready", "failed"):
+                return
+            await asyncio.sleep(PROGRESS_SECONDS)
+
+    def tray_only(self) -> str:
+        """For when the session cannot be read."""
+        return render("tray", self._tab.language, tab=self._tab, now=None)
+
+    async def _draw(self, now: Snapshot) -> list[Any]:
+        tab, core, frame = self._tab, self._service.core, now.frame
+        status = core.provider.status()
+        phase = (frame.phase, frame.place, frame.edition) if frame else object()
+        stored = frame.edition if frame else now.session.revision, now.running, status
+        meter = phase, int(time.monotonic() / METER_SECONDS)
+        if self._stale("panel", stored):
+            self._parts["panel"] = stored, await self._panel(now)
+        shared = {"tab": tab, "now": now, "site": self._site, "core": core, "status": status}
+        for name, key in (("top", (stored, now.shape.model)), ("tray", (phase, status)), ("meter", meter)):
+            if self._stale(name, key):
+                self._parts[name] = key, render(name, tab.language, **shared)
+        # Mending a long message takes long enough to hold up other visitors.
+        chat = await asyncio.to_thread(self._chat.of, now) if self._chat.is_slow(now) else self._chat.of(now)
+        return [chat, *(self._parts[name][1] for name in ("top", "tray", "meter", "panel"))]
+
+    def _stale(self, name: str, key: object) -> bool:
+        return name not in self._parts or self._parts[name][0] != key
+
+    async def _panel(self, now: Snapshot) -> str:
+        tab, service = self._tab, self._service
+        shown: dict[str, Any] = {}
+        if tab.panel == "usage":
+            shown = panels.usage(now, tab, service.core.provider.free)
+        elif tab.panel == "history":
+            shown["sessions"] = await service.sessions(self._visitor, tab.search)
+        elif tab.panel == "memory" and tab.show_request:
+            try:
+                shown["request"] = panels.request(await service.preview(tab.session_id, ""), now.shape)
+            except ChatError as error:
+                shown["request"] = error.sentence(tab.language)
+        return render("panel", tab.language, tab=tab, now=now, core=service.core, **shown)

@@ -1,0 +1,158 @@
+"""The Blocks page. Every event does one action, then draws the tab's session until no turn is running."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from importlib.resources import files
+from typing import Any
+
+import gradio as gr
+
+from chatbot.errors import ChatError
+from chatbot.locales import Language
+from chatbot.records import Visitor
+from chatbot.service import Service
+from chatbot.ui.actions import perform
+from chatbot.ui.callers import language_of
+from chatbot.ui.drawing import Drawing
+from chatbot.ui.markdown import LATEX_DELIMITERS
+from chatbot.ui.tab import Tab
+from chatbot.ui.views.chat import PieceCache
+from chatbot.ui.views.templates import Site, render, text
+
+Frames = AsyncIterator[list[Any]]
+
+
+def static(name: str) -> str:
+    return files("chatbot.ui").joinpath(name).read_text(encoding="utf-8")
+
+
+def _html(elem_id: str, value: str = "", script: str | None = None) -> gr.HTML:
+    return gr.HTML(value, elem_id=elem_id, js_on_load=script, apply_default_css=False)
+
+
+def _labels(language: Language) -> list[dict[str, Any]]:
+    examples = [{"text": text(language, f"example_{number}")} for number in (1, 2, 3)]
+    return [
+        {"placeholder": text(language, "welcome"), "examples": examples},
+        {"placeholder": text(language, "placeholder"), "label": text(language, "placeholder")},
+        *({"value": text(language, name)} for name in ("send", "stop", "clear")),
+    ]
+
+
+def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
+    session = gr.State(Tab())
+    # A fixed key and secret, or a restart would lose every browser's history. Nothing relies on the secret.
+    browser = gr.BrowserState(storage_key="metered-chat", secret="metered-chat")
+    labels = _labels("en")
+    top = _html("top")
+    with gr.Row(elem_id="layout"):
+        with gr.Column(elem_id="conversation"):
+            chat = gr.Chatbot(
+                elem_id="chat",
+                show_label=False,
+                container=False,
+                height=None,
+                buttons=[],
+                allow_tags=False,
+                latex_delimiters=LATEX_DELIMITERS,
+                autoscroll=False,  # Gradio's scrolls late, and drags a reader who has just scrolled up
+                **labels[0],
+            )
+            tray = _html("tray", script="meteredChat.connect(element, trigger, watch);")
+            with gr.Row(elem_id="composer"):
+                message = gr.Textbox(
+                    elem_id="message",
+                    show_label=False,
+                    container=False,
+                    max_lines=8,
+                    autofocus=True,
+                    **labels[1],
+                )
+                send = gr.Button(elem_id="send", variant="primary", **labels[2])
+                stop = gr.Button(elem_id="stop", variant="stop", **labels[3])
+            with gr.Row(elem_id="under"):
+                _html("extras", render("extras", "en"))
+                clear = gr.Button(elem_id="clear", size="sm", **labels[4])
+        meter = _html("meter")
+        panel = _html("panel", script="meteredChat.watchPanel(element, watch);")
+
+    pieces = PieceCache()
+    drawn = [chat, top, tray, meter, panel]
+
+    async def act(tab: Tab, kept: object, request: gr.Request, name: object, value: object = None) -> Frames:
+        tab.recover(kept, language_of(request.headers))
+        visitor = Visitor.of(tab.token, request.state.address)
+        async with tab.acting:
+            tab.notice = None
+            try:
+                await perform(service, tab, visitor, name, value)
+            except ChatError as error:
+                tab.notice = error
+            tab.epoch = epoch = tab.epoch + 1
+            session_id, drawing = tab.session_id, Drawing(service, site, pieces, tab, visitor)
+        try:
+            async with aclosing(drawing.frames()) as frames:
+                async for values in frames:
+                    if (tab.epoch, tab.session_id) != (epoch, session_id):
+                        # Gradio repeats an event's last frame as it ends, which would undo the newer one's.
+                        yield [gr.skip()] * (len(drawn) + 1)
+                        return
+                    yield [*values, tab.kept()]
+        except ChatError as error:
+            tab.notice = error
+            yield [drawing.tray_only() if each is tray else gr.skip() for each in drawn] + [tab.kept()]
+
+    async def on_send(said: str, tab: Tab, kept: object, request: gr.Request) -> Frames:
+        async for values in act(tab, kept, request, "send", said):
+            yield values[:-1]  # the browser's copy of the ids stays as it is
+
+    async def on_example(tab: Tab, kept: object, request: gr.Request, chosen: gr.SelectData) -> Frames:
+        async for values in act(tab, kept, request, "example", chosen.value["text"]):
+            yield values
+
+    async def on_control(tab: Tab, kept: object, request: gr.Request, control: gr.EventData) -> Frames:
+        async for values in act(
+            tab, kept, request, getattr(control, "action", None), getattr(control, "value", None)
+        ):
+            yield values
+
+    def doing(name: str) -> Any:
+        async def on_event(tab: Tab, kept: object, request: gr.Request) -> Frames:
+            async for values in act(tab, kept, request, name):
+                yield values
+
+        return on_event
+
+    async def translate(wanted: gr.EventData) -> list[dict[str, Any]]:
+        return [
+            gr.update(**label) for label in _labels("zh" if getattr(wanted, "language", "") == "zh" else "en")
+        ]
+
+    # The views give finished values, so Gradio's postprocessing would only add a thread hop for each.
+    quiet: dict[str, Any] = {
+        "api_visibility": "private",
+        "show_progress": "hidden",
+        "trigger_mode": "multiple",
+    }
+    drawing: dict[str, Any] = {
+        "inputs": [session, browser],
+        "outputs": [*drawn, browser],
+        "postprocess": False,
+        **quiet,
+    }
+    noting = "(said, ...rest) => [meteredChat.sending(said), ...rest]"
+    gr.on(
+        [message.submit, send.click],
+        on_send,
+        [message, session, browser],
+        drawn,
+        js=noting,
+        postprocess=False,
+        **quiet,
+    )
+    demo.load(doing("redraw"), api_name="on_load", **drawing)
+    stop.click(doing("stop"), api_name="on_stop", **drawing)
+    gr.on([clear.click, chat.clear], doing("clear"), api_name="on_clear", **drawing)
+    chat.example_select(on_example, **drawing)
+    tray.submit(on_control, **drawing)
+    tray.select(translate, None, [chat, message, send, stop, clear], **quiet)

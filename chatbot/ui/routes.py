@@ -1,0 +1,115 @@
+"""The page's plain HTTP routes. Files pass through memory only, so no URL ever serves one."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, get_args
+
+from starlette.background import BackgroundTask
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from chatbot import asking, editing, transfer
+from chatbot.errors import ChatError, StoreError
+from chatbot.files.attachments import read_attachment
+from chatbot.files.message_lists import parse_json
+from chatbot.locales import Language
+from chatbot.records import Visitor
+from chatbot.service import Service
+from chatbot.store import leases
+from chatbot.ui.callers import language_of
+from chatbot.ui.tab import new_id, session_id_of
+from chatbot.ui.views.draft import draft_line
+
+LARGE_JOBS = 2  # uploads and exports at once, which bounds the memory that they take
+UPLOAD_SECONDS = 300
+
+Handler = Callable[[Request, str, Visitor, Language], Awaitable[Response]]
+
+
+def page_routes(service: Service) -> list[Route]:
+    large = asyncio.Semaphore(LARGE_JOBS)
+
+    async def draft(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
+        given = await _fields(request, text=str, replaces=int | None)
+        priced = await service.run(asking.draft, session_id, visitor, given["text"], given.get("replaces"))
+        # An empty box comes first, which leaves time to index old turns before the question is typed.
+        prepare = None if given["text"] else BackgroundTask(warm, session_id)
+        return JSONResponse(draft_line(priced, language), background=prepare)
+
+    async def warm(session_id: str) -> None:
+        with suppress(StoreError):
+            await service.run(asking.warm, session_id)
+
+    async def message(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
+        given = await _fields(request, id=int)
+        return JSONResponse({"text": (await service.run(editing.message, session_id, given["id"])).content})
+
+    async def attach(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
+        name = request.query_params.get("name", "")
+        await service.run(editing.admit, session_id, visitor)
+        async with large:
+            text = await asyncio.to_thread(read_attachment, name, await _body(request))
+            await service.run(editing.attach, session_id, visitor, name, text)
+        return JSONResponse({})
+
+    async def import_(request: Request, _: str, visitor: Visitor, language: Language) -> Response:
+        session_id = new_id()
+        await service.run(editing.admit, session_id, visitor)
+        async with large:
+            document = await asyncio.to_thread(parse_json, await _body(request))
+            await service.run(transfer.import_document, session_id, visitor, document)
+        return JSONResponse({"session": session_id})
+
+    async def export(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
+        form = (await _fields(request, form=str))["form"]
+        if form not in get_args(transfer.Form):
+            raise ChatError("service.bad_request")
+        async with large:
+            data = await service.run(transfer.exported, session_id, form, language)
+        return Response(data, media_type="application/octet-stream", headers={"Cache-Control": "no-store"})
+
+    async def health(request: Request) -> Response:
+        try:
+            await service.core.database.read(leases.get, "")
+        except StoreError:
+            return JSONResponse({"status": "database unavailable"}, 503)
+        return JSONResponse({"status": "ok", "running_turns": len(service.core.keeper.running)})
+
+    handlers = {"draft": draft, "message": message, "attach": attach, "import": import_, "export": export}
+    routes = [
+        Route(f"/page/{name}", _checked(handler), methods=["POST"]) for name, handler in handlers.items()
+    ]
+    return [*routes, Route("/health", health)]
+
+
+def _checked(handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        if not await request.app.is_authenticated(request):
+            return JSONResponse({"detail": "Not authenticated"}, 401)
+        language = language_of(request.headers)
+        try:
+            session_id, token = (
+                session_id_of(request.headers.get(name)) for name in ("x-session", "x-visitor")
+            )
+            return await handler(request, session_id, Visitor.of(token, request.state.address), language)
+        except ChatError as error:
+            return JSONResponse({"detail": error.sentence(language)}, 400)
+
+    return endpoint
+
+
+async def _body(request: Request) -> bytes:
+    try:
+        return await asyncio.wait_for(request.body(), UPLOAD_SECONDS)
+    except TimeoutError:
+        raise ChatError("service.slow_upload") from None
+
+
+async def _fields(request: Request, **kinds: Any) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        given = await request.json()
+        if isinstance(given, dict) and all(isinstance(given.get(name), kind) for name, kind in kinds.items()):
+            return given
+    raise ChatError("service.bad_request")

@@ -1,0 +1,168 @@
+"""The app as a Blocks that is safe however it is launched: by the command, a Space or a script."""
+
+import asyncio
+import gc
+import ipaddress
+import os
+import socket
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib import import_module
+from typing import Any
+
+import gradio as gr
+from gradio import utils as gradio_utils
+from starlette.middleware import Middleware
+
+from chatbot.errors import SetupError
+from chatbot.exchange import template
+from chatbot.service import Service
+from chatbot.settings import Settings
+from chatbot.ui.api import add_endpoints
+from chatbot.ui.callers import Proxies
+from chatbot.ui.guard import Guard
+from chatbot.ui.markdown import page_css, page_head
+from chatbot.ui.page import lay_out, static
+from chatbot.ui.routes import page_routes
+from chatbot.ui.terminal import limits_text
+from chatbot.ui.theme import theme
+from chatbot.ui.views.templates import Site
+
+DEFAULT_PORT = 7860
+MAX_EVENTS = 2_000  # running at once; async handlers use no thread, but each takes one of these slots
+REMEMBERED_TABS = 1_000  # an older one recovers from its browser
+CLOSE_SECONDS = 20
+
+
+class ChatApp(gr.Blocks):
+    def __init__(self, settings: Settings) -> None:
+        # Gradio sums up all past events with pandas after each one, even with monitoring off.
+        os.environ.setdefault("GRADIO_ANALYTICS_MAX_EVENTS", "1")
+        os.environ.setdefault("GRADIO_ANALYTICS_CACHE_FREQUENCY", str(10**9))
+        # Otherwise the server takes any X-Forwarded-For from loopback at its word; `Proxies` decides that.
+        os.environ.setdefault("FORWARDED_ALLOW_IPS", "")
+        super().__init__(title="Metered Chat", analytics_enabled=False, fill_width=True)
+        self.settings = settings
+        self.service = Service(settings)
+        self._on_space = bool(os.environ.get("SPACE_ID"))
+        self._site = Site(temporary=self._on_space and _is_temporary(settings))
+        self._proxies = Proxies()
+        self._reachable = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+        with self:
+            lay_out(self, self.service, self._site)
+            add_endpoints(self.service)
+        self.queue(api_open=False, max_size=MAX_EVENTS, default_concurrency_limit=None)
+
+    def launch(self, **given: Any) -> Any:  # type: ignore[override]
+        host = given.pop("server_name", None) or os.environ.get("GRADIO_SERVER_NAME") or "127.0.0.1"
+        port = given.pop("server_port", None) or _port_from_environment()
+        share = given.pop("share", None)
+        if share is None:
+            in_notebook = gradio_utils.colab_check() or gradio_utils.is_hosted_notebook()
+            share = in_notebook or os.environ.get("GRADIO_SHARE", "").lower() == "true"
+        _require_free(host, port)
+        platform, hops = bool(share or self._on_space), self.settings.proxy_hops
+        self._proxies.platform, self._proxies.hops = (
+            platform and hops is None,
+            int(platform) if hops is None else hops,
+        )
+        self._reachable = platform or not _is_loopback(host)
+        self.service.core.set_reachable(self._reachable)
+        print(limits_text(self.service.core, self._site), flush=True)
+
+        password = self.settings.password
+        return super().launch(
+            **{
+                "auth": (self.settings.username, password.get_secret_value()) if password else None,
+                "theme": theme(),
+                "css": page_css(),
+                # Gradio rewrites the selectors in `css`, so the page's own styles go in the head.
+                "head": f"<style>{static('static/page.css')}{static('static/icons.css')}</style>"
+                f"<script>{static('static/page.js')}{static('static/scroll.js')}</script>{page_head()}",
+                "footer_links": [],
+                **given,
+            },
+            server_name=host,
+            server_port=port,
+            share=share,
+            ssr_mode=False,
+            pwa=False,
+            mcp_server=False,
+            run_history=False,
+            enable_monitoring=False,
+            max_threads=MAX_EVENTS,
+            state_session_capacity=REMEMBERED_TABS,
+            app_kwargs={
+                "routes": page_routes(self.service),
+                "middleware": [Middleware(Guard, self._proxies, self._found_proxy)],
+                "lifespan": self._lifespan,
+            },
+        )
+
+    def settle(self) -> None:
+        """End the running turns and close the database. Streams hold the server open, so this comes first."""
+        if self._loop and self._loop.is_running():
+            asyncio.run_coroutine_threadsafe(self.service.close(), self._loop).result(CLOSE_SECONDS)
+
+    @asynccontextmanager
+    async def _lifespan(self, _app: object) -> AsyncIterator[None]:
+        self._loop = asyncio.get_running_loop()
+        await self.service.start()
+        threading.Thread(target=self._load_the_rest, name="warm-up", daemon=True).start()
+        yield
+        await self.service.close()
+
+    def _load_the_rest(self) -> None:
+        """Behind the page, so that it opens at once and the first turn finds everything loaded."""
+        provider = self.service.core.provider
+        provider.counter(provider.names[0])
+        import_module("pandas")
+        provider.start()
+        template()
+        gc.freeze()  # or each full collection walks every imported module, and all streams pause
+
+    def _found_proxy(self) -> None:
+        """A request came through a proxy or a tunnel that start-up could not see."""
+        if not self._reachable:
+            self._reachable = True
+            if self.settings.proxy_hops is None:
+                self._proxies.hops = 1
+            self.service.core.set_reachable(True)
+            print(
+                "A request came from outside.",
+                limits_text(self.service.core, self._site),
+                sep="\n",
+                flush=True,
+            )
+
+
+def _is_temporary(settings: Settings) -> bool:
+    url = settings.database_url.get_secret_value() if settings.database_url else None
+    return settings.bucket is None and (url is None or url.startswith("sqlite"))
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _port_from_environment() -> int:
+    port = os.environ.get("GRADIO_SERVER_PORT") or str(DEFAULT_PORT)
+    if not port.isdigit() or not 0 < int(port) < 65536:
+        raise SetupError("GRADIO_SERVER_PORT: must be a number from 1 to 65535")
+    return int(port)
+
+
+def _require_free(host: str, port: int) -> None:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host.strip("[]"), port), family=family).close()
+    except OSError as error:
+        raise SetupError(
+            f"Cannot listen on {host}:{port} ({os.strerror(error.errno or 0)}). Stop what is using that port, "
+            "or choose another with --port; a browser finds its history only on the port it began on."
+        ) from None

@@ -1,0 +1,72 @@
+"""What the server remembers of one browser tab. Ids are recovered from the browser after a restart."""
+
+import asyncio
+import uuid
+from dataclasses import dataclass, field
+from typing import Literal
+
+from chatbot.errors import ChatError
+from chatbot.locales import Language
+
+Panel = Literal["usage", "memory", "history", "settings"]
+
+
+@dataclass
+class Tab:
+    """The value of the page's `gr.State`."""
+
+    session_id: str = ""
+    token: str = ""  # the visitor's
+    chosen_language: Language | None = None
+    language: Language = "en"
+
+    panel: Panel = "usage"
+    pages: int = 0  # of earlier turns
+    call_pages: int = 1
+    details: bool = False
+    search: str = ""
+    renaming: str = ""  # a session id
+    deleting: str = ""
+    show_request: bool = False
+    editing: int | None = None  # the question that the next message replaces
+
+    notice: ChatError | None = None
+    accepted: str = ""  # changes when a message is stored: only then does the page empty its box
+    restore: tuple[str, str] = ("", "")  # (a nonce, text to put back in the box)
+    epoch: int = 0  # only the newest event draws
+    acting: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def recover(self, kept: object, preferred: Language) -> None:
+        """`kept` is whatever the browser sent."""
+        if not self.session_id:
+            kept = kept if isinstance(kept, dict) else {}
+            self.token = as_uuid(kept.get("visitor")) or new_id()
+            self.session_id = as_uuid(kept.get("session")) or new_id()
+            self.chosen_language = kept["language"] if kept.get("language") in ("en", "zh") else None
+        self.language = self.chosen_language or preferred
+
+    def kept(self) -> dict[str, str | None]:
+        return {"visitor": self.token, "session": self.session_id, "language": self.chosen_language}
+
+    def open(self, session_id: str) -> None:
+        self.session_id, self.pages, self.call_pages, self.editing = session_id, 0, 1, None
+
+    def put_back(self, text: str) -> None:
+        self.restore = new_id(), text
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
+
+
+def as_uuid(value: object) -> str | None:
+    try:
+        return str(uuid.UUID(value)) if isinstance(value, str) else None
+    except ValueError:
+        return None
+
+
+def session_id_of(value: object) -> str:
+    if session_id := as_uuid(value):
+        return session_id
+    raise ChatError("service.bad_session_id")

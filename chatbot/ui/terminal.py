@@ -1,0 +1,26 @@
+"""What the owner is told at start-up."""
+
+from chatbot.budget import VISITORS_PER_ADDRESS
+from chatbot.core import Core
+from chatbot.ui.views.templates import Site
+
+
+def limits_text(core: Core, site: Site) -> str:
+    budget = core.budget
+    limits = {
+        "Tokens a day, per visitor": budget.visitor_daily_tokens,
+        "Tokens a day, whole app": budget.daily_tokens,
+        "Requests a minute, per visitor": budget.requests_per_minute,
+        "Turns at once, per visitor": budget.concurrent_turns,
+        "Stored MB, per visitor": budget.visitor_stored_mb,
+        "Stored MB, whole app": budget.stored_mb,
+    }
+    lines = [f"Metered Chat: {core.provider.names[0]} ({core.settings.provider})"]
+    if budget.public or any(limit is not None for limit in limits.values()):
+        lines.append(
+            f"Limits (one address gets {VISITORS_PER_ADDRESS} visitors' worth; days end at 00:00 UTC):"
+        )
+        lines += [f"  {name}: {'none' if limit is None else f'{limit:,}'}" for name, limit in limits.items()]
+    if site.temporary:
+        lines.append("No bucket is mounted: a restart erases the history and resets the day's count.")
+    return "\n".join(lines)

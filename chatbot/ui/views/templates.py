@@ -1,0 +1,56 @@
+"""Renders the page's HTML parts. Escaping is automatic."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache, partial
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from chatbot.budget import hours_to_reset
+from chatbot.locales import Language, say
+from chatbot.records import Totals
+from chatbot.tokens.compact import format_tokens
+from chatbot.tokens.prices import format_cost
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """What the page says about where it runs."""
+
+    temporary: bool  # a restart loses the history
+
+
+def text(language: Language, entry: str, /, **values: object) -> str:
+    return say(f"page.{entry}", language, **values)
+
+
+def money(language: Language, totals: Totals, free: bool = False) -> str:
+    known = [format_cost(cost, currency) for currency, cost in totals.costs.items()]
+    if totals.unpriced and not free:
+        known.append(text(language, "unknown" if known else "price_unknown"))
+    return " + ".join(known) or (text(language, "free") if free else "")
+
+
+@cache
+def _environment(language: Language) -> Environment:
+    environment = Environment(
+        loader=PackageLoader("chatbot.ui"),
+        autoescape=True,
+        auto_reload=False,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(t=partial(text, language), language=language, hours_to_reset=hours_to_reset)
+    environment.filters.update(
+        short=format_tokens,
+        exact="{:,}".format,
+        money=partial(money, language),
+        iso=lambda moment: datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds"),
+    )
+    return environment
+
+
+def render(name: str, language: Language, /, **values: Any) -> str:
+    return _environment(language).get_template(f"{name}.html").render(values)

@@ -1,0 +1,43 @@
+import os
+import shutil
+
+import pytest
+
+from tests.apps import clean_environment
+from tests.chats import Chats
+from tests.needs import lacking
+from tests.standin import StandIn
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch, tmp_path):
+    """Neither the developer's key nor their `.env` or history reaches a test."""
+    for name in set(os.environ) - set(clean_environment()):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("CHATBOT_DATABASE_URL", f"sqlite:///{tmp_path / 'chat.db'}")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def server():
+    with StandIn() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+def chats(server):
+    """Opens services on the test's database and stand-in: `chats(context_window_tokens=4096)`."""
+    with Chats(server) as opened:
+        yield opened
+
+
+# Not for the whole run: Playwright keeps an event loop running, which `asyncio.run` would trip over.
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not path:
+        lacking("Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
