@@ -76,6 +76,8 @@ async def _summarise(core: Core, meter: Meter, plan: Plan, cut: Message, progres
     # Leave room for what the server adds, and for a stand-in vocabulary that counts low.
     limit = shape.limit - max(0, plan.prompt.tokens - plan.prompt.counted)
     limit -= 0 if counter.exact else limit // 10
+    # A summary must not use up the budget that the waiting question needs for its answer.
+    spare = plan.prompt.tokens + shape.summary_tokens if thread.asking else 0
     shrinks = 0
     replaced = summary_size(summary, counter)
     while transcript:
@@ -83,7 +85,9 @@ async def _summarise(core: Core, meter: Meter, plan: Plan, cut: Message, progres
         if piece is None:
             raise ChatError("service.summary_no_room")
         try:
-            outcome = await meter.call(Request("summary", shape, piece.wire, piece.tokens, piece.tokens))
+            outcome = await meter.call(
+                Request("summary", shape, piece.wire, piece.tokens, piece.tokens, spare=spare)
+            )
         except ModelError as error:
             if error.key != "models.too_long" or shrinks == SHRINKS:
                 raise

@@ -89,7 +89,7 @@ def _wire_call(key: str, name: str, arguments: str) -> Wire:
 
 
 @cache
-def template() -> "ChatPromptTemplate":
+def _template() -> "ChatPromptTemplate":
     from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
 
     return ChatPromptTemplate([MessagesPlaceholder(slot) for slot in ("system", "history", "latest")])
@@ -114,7 +114,7 @@ def _slots(wire: list[Wire]) -> dict[str, list["BaseMessage"]]:
 async def exchange(
     model: "Runnable[Any, Any]", wire: list[Wire], output: Output, progress: Callable[[], None]
 ) -> None:
-    chunks: Any = (template() | model).astream(_slots(wire))
+    chunks: Any = (_template() | model).astream(_slots(wire))
     async with aclosing(chunks):
         async for chunk in chunks:
             before = output.content, output.reasoning, output.tokens

@@ -5,7 +5,6 @@ import random
 import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import count
 
 from sqlalchemy import Connection
@@ -36,6 +35,7 @@ class Request:
     predicted: int
     context: Context | None = None  # None for a summary, which is no message and leaves the badge alone
     notes: dict[str, object] | None = None  # shown with the reply
+    spare: int = 0  # tokens that this call must leave in every budget
 
 
 @dataclass(slots=True)
@@ -65,7 +65,7 @@ class Meter:
             output = Output(request.shape.counter)
             try:
                 async with AsyncExitStack() as stack:
-                    slot = self._core.provider.slot(partial(self._queued, request))
+                    slot = self._core.provider.slot(self._queued)
                     await feed.unless_stopped(stack.enter_async_context(slot))
                     return await self._attempt(request, output)
             except ModelError as error:
@@ -78,7 +78,7 @@ class Meter:
             await feed.unless_stopped(asyncio.sleep(wait))
         raise AssertionError
 
-    def _queued(self, request: Request, place: int) -> None:
+    def _queued(self, place: int) -> None:
         if place:
             self._feed.publish(phase="queued", place=place)
 
@@ -153,8 +153,12 @@ class Meter:
                 "answer": "\n\n".join(filter(None, (earlier, reply.content))),
                 "context": request.context.grown(outcome.output.content_tokens),
             }
-        spent, totals = self.spent.plus(call), self._totals.plus(call)
-        self._feed.publish(keep=False, stored=stored, call=replace(call), spent=spent, totals=totals, **shown)
+        # Until output arrives the server may still reject a call. Until it ends its figures may still fall,
+        # which a total never does.
+        ended = call.status != "running"
+        spent = self.spent.plus(call) if ended or call.output_tokens else self.spent
+        totals = self._totals.plus(call) if ended else self._totals
+        self._feed.publish(stored=stored, call=replace(call), spent=spent, totals=totals, **shown)
 
     def _open(self, connection: Connection, request: Request, outcome: Outcome) -> int:
         """Reserve the call's input and greatest output. Gives the output allowed."""
@@ -168,9 +172,9 @@ class Meter:
         needed = max(
             request.predicted, request.counted + (0 if shape.counter.exact else request.counted // 10)
         )
-        most = output_within_cap(shape, self._totals, needed, least, most)
+        most = output_within_cap(shape, self._totals, needed + request.spare, least, most)
         visitor = Visitor(lease.visitor, lease.address)
-        charge = self._core.budget.reserve(connection, visitor, needed + least, needed + most)
+        charge = self._core.budget.reserve(connection, visitor, needed + least + request.spare, needed + most)
         ledger.open_call(connection, lease.session_id, outcome.call, charge)
         if request.context:
             messages.append(connection, lease.session_id, [outcome.reply])

@@ -157,8 +157,6 @@ class Totals:
         return self.input_tokens + self.output_tokens
 
     def plus(self, *calls: Call) -> "Totals":
-        # Until output arrives the server may still reject a call, and a total never falls.
-        calls = tuple(call for call in calls if call.status != "running" or call.output_tokens)
         costs = dict(self.costs)
         for call in calls:
             if call.cost is not None and call.currency:

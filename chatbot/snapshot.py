@@ -81,8 +81,7 @@ def read_snapshot(
         pins = plan.thread.pins if plan else messages.pinned(connection, session_id)
         left = core.budget.left(connection, payer(session, visitor))
     if plan:
-        shape, context, running = plan.shape, plan.context, plan.thread.leased
-        totals = plan.thread.totals.plus(*(call for call in plan.thread.calls if call.status == "running"))
+        shape, context, running, totals = plan.shape, plan.context, plan.thread.leased, plan.thread.totals
     elif frame:
         shape, context, running, totals = (
             core.planner.shape(session, files),

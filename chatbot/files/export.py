@@ -1,11 +1,12 @@
 """Our own export format: a whole session as versioned JSON. A file that comes back is checked in full."""
 
+import json
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, TypeAdapter, ValidationError
 
 from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
@@ -44,15 +45,15 @@ class _ToolCall(_Strict):
     function: _Function
 
 
-class _Recalled(_Strict):
-    tokens: int
-    passages: list[tuple[str | int, str]] = Field(strict=False)
+class _Recalled(BaseModel, extra="forbid"):
+    tokens: StrictInt
+    passages: list[tuple[str | StrictInt, str]]
 
 
 class _Notes(BaseModel, extra="forbid"):
-    files: list[tuple[str, int, bool]] = []
+    files: list[tuple[str, StrictInt, bool]] = []
     recalled: _Recalled | None = None
-    left_out: int = 0
+    left_out: StrictInt = 0
 
 
 @cache
@@ -124,7 +125,8 @@ def _check_tree(whole: Whole) -> None:
         try:
             _Notes.model_validate(message.notes or {})
             asked = [_ToolCall.model_validate(call).id for call in message.tool_calls or ()]
-        except ValidationError:
+            json.dumps([message.notes, message.tool_calls], ensure_ascii=False).encode()
+        except (ValidationError, UnicodeError):
             raise _fault("messages", index) from None
         expected = (parent.position + 1, parent.turn + (message.role == "user")) if parent else (1, 1)
         if (
@@ -133,6 +135,9 @@ def _check_tree(whole: Whole) -> None:
             or (message.position, message.turn) != expected
             or (message.active and parent is not tip)
             or (asked and message.role != "assistant")
+            or (message.tool_call_id is not None and message.role != "tool")
+            or (message.role == "tool" and not message.content.strip())
+            or (waiting and parent and (parent.status == "failed") != (message.status == "failed"))
             or waiting[:1] != ([message.tool_call_id] if message.role == "tool" else [])
         ):
             raise _fault("messages", index)

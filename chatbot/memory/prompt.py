@@ -179,8 +179,9 @@ def _alternating(messages: Sequence[Message], shape: Shape) -> tuple[list[Wire],
 def _correction(thread: Thread, shape: Shape, counted: int) -> int:
     """How far the last billed call was from its local count.
 
-    More is taken for hidden text of a fixed size, and less for a denser vocabulary. Both are bounded,
-    because some servers report only what they had not cached, and one odd figure must not block a session.
+    More is taken for hidden text of a fixed size, and less for a vocabulary denser than our stand-in.
+    Both are bounded, because some servers leave out what they had cached, and one odd figure must not
+    block a session.
     """
     setup = setup_of(shape)
     for call in reversed(thread.calls):
@@ -193,5 +194,6 @@ def _correction(thread: Thread, shape: Shape, counted: int) -> int:
             gap = call.input_tokens - call.counted_input
             if gap >= 0:
                 return min(gap, shape.limit // 3)
-            return gap * counted // call.counted_input if -gap <= call.counted_input // 4 else 0
+            denser = not shape.counter.exact and -gap <= call.counted_input // 4
+            return gap * counted // call.counted_input if denser else 0
     return 0

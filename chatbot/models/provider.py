@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -112,6 +113,8 @@ class Provider(ABC):
     def _run(self, loading: Future[ChatError | None]) -> None:
         error = None
         try:
+            # Only this thread imports LangChain: two at once deadlock on its circular imports.
+            import_module("langchain_core.prompts.chat")
             self._load()
         except ChatError as fault:
             log.error("%s", fault)

@@ -1,0 +1,116 @@
+"""Whatever is done in whatever order: prompts fit, the total never falls, and a reload equals the live view."""
+
+import random
+import threading
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+
+from chatbot import editing, metering
+from chatbot.errors import ChatError
+from chatbot.tools import from_langchain
+from tests.apps import until
+from tests.chats import is_summary, words
+from tests.standin import Reply
+from tests.test_tools import dump
+
+WINDOW = 3000
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_mix_of_events(chats, server, monkeypatch, seed):
+    monkeypatch.setattr(metering, "BACK_OFF_SECONDS", 0.001)
+    rng, server_rng = random.Random(seed), random.Random(-seed)
+    server.window = WINDOW
+    holding = threading.Event()
+
+    def respond(body):
+        if holding.is_set():
+            return Reply("held back reply", gate=(server_rng.randrange(3), threading.Event()))
+        luck = server_rng.random()
+        if luck < 0.1:
+            return Reply(status=server_rng.choice([401, 429, 500]), code="fault")
+        if luck < 0.17:
+            return Reply("cut off reply", cut_after=server_rng.randrange(3))
+        if is_summary(body):
+            return Reply(chunks=[words(server_rng.choice([0, 20, 100, 900]), "gist")])
+        if luck < 0.55 and "tools" in body:
+            call = ("dump", f'{{"size": {server_rng.choice([5, 200, 5000])}}}')
+            return Reply(server_rng.choice(["", "Looking."]), tool_calls=[call] * server_rng.randint(1, 4))
+        return Reply(chunks=[words(server_rng.randint(1, 300), "ipsum")])
+
+    server.responder = respond
+    settings = {
+        "context_window_tokens": WINDOW,
+        "tools": True,
+        "memory": ("summary", "window")[seed % 4 == 3],
+    }
+    chat = chats([from_langchain(dump)], **settings)
+
+    def question():
+        return f"topic{rng.randrange(5)} {words(rng.choice([1, 40, 400, 1500]))}"
+
+    def watched(replaces=None):
+        """The view that a page has when the turn ends."""
+        ended = chat.begin(question(), replaces)
+
+        async def watch():
+            return [view async for view in chat.service.watch(chat.id, chat.visitor, 0, 1000)]
+
+        views = chats.wait(watch())
+        last = ended.result()
+        assert (last.context, last.totals) == (views[-1].context, views[-1].totals)
+        assert last.error is None or last.error.key != "service.failed"
+        assert replace(views[-1], error=None, shape=None, session=None) == replace(
+            chat.now, shape=None, session=None
+        )
+        totals = [frame.totals.tokens for frame in chat.frames]
+        assert totals == sorted(totals)
+
+    def stop():
+        holding.set()
+        try:
+            seen = len(server.requests)
+            chat.begin(question())
+            until(lambda: len(server.requests) > seen or not chat.now.running)
+            chat.stop()
+        finally:
+            holding.clear()
+
+    def restart():
+        nonlocal chat
+        before = chat.now
+        chat.close()
+        chat = chat.on(chats([from_langchain(dump)], **settings))
+        assert (chat.now.context, chat.now.totals, chat.said[-1:]) == (
+            before.context,
+            before.totals,
+            said[-1:],
+        )
+
+    def questions():
+        return [message.id for message in chat.history if message.role == "user"] or [1]
+
+    steps = [
+        *[watched] * 8,
+        stop,
+        restart,
+        lambda: chat.compact(),
+        lambda: watched(rng.choice(questions()[-3:])),
+        lambda: chat.do(editing.undo),
+        lambda: chat.do(editing.switch, rng.randint(1, chat.now.session.last_id + 1)),
+        lambda: chat.do(editing.pin, rng.choice(questions()), rng.random() < 0.7),
+        lambda: chat.do(editing.undo_summary),
+    ]
+    total = 0
+    for _ in range(60):
+        said = chat.said
+        with suppress(ChatError):
+            rng.choice(steps)()
+        now = chat.now
+        assert not now.running and now.totals.tokens >= total
+        total = now.totals.tokens
+    assert 400 not in {record.status for record in server.requests}
+    done = [(call.input_tokens, call.output_tokens) for call in chat.now.calls if call.status == "done"]
+    assert done == [(r.input_tokens, r.output_tokens) for r in server.requests if r.completed]
