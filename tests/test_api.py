@@ -138,7 +138,7 @@ def test_bad_input_gets_a_sentence(app, endpoint, argument, says):
 
 def test_a_failed_turn_is_an_error_in_the_callers_language_without_the_key(app, server):
     server.script(Reply(status=401, code="invalid_api_key", message="Incorrect key sk-test-key"))
-    with pytest.raises(Refused, match="[一-鿿]") as refusal:
+    with pytest.raises(Refused, match=r"[一-鿿]") as refusal:
         app.call("chat", "Hello", new_id(), headers={"Accept-Language": "zh-CN,zh;q=0.9"})
     assert "Incorrect" not in str(refusal.value) and "sk-test-key" not in app.log
 

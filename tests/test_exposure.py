@@ -12,7 +12,11 @@ from tests.apps import ROOT, App, Refused, new_id
 from tests.standin import Reply, StandIn
 
 MEMORY_CAP = 1_500_000_000
-CAPPED = f"import resource, runpy; resource.setrlimit(resource.RLIMIT_DATA, ({MEMORY_CAP},) * 2); runpy.run_path({str(ROOT / 'app.py')!r}, run_name='__main__')"
+CAPPED = f"""
+import resource, runpy
+resource.setrlimit(resource.RLIMIT_DATA, ({MEMORY_CAP},) * 2)
+runpy.run_path({str(ROOT / "app.py")!r}, run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Whatever is done in whatever order: prompts fit, the total never falls, and a reload equals the live view."""
+"""In any order of events, prompts fit, the total never falls, and a reload equals the live view."""
 
 import random
 import threading

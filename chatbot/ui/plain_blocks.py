@@ -1,7 +1,7 @@
 """Blocks whose values are plain JSON. None is ever taken for a file, and none is kept after its event.
 
 Left alone, Gradio searches every input and output for file references and downloads the URL in any that it
-finds, which makes an app a download relay. It also keeps each tab's last values, however large, for deep links.
+finds, which makes an app a download relay. It also keeps each tab's last values, however large.
 """
 
 from enum import Enum
