@@ -8,6 +8,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +26,20 @@ log = logging.getLogger(__name__)
 BEAT_SECONDS = 0.7  # a crash loses at most about this much of a reply
 
 
+@dataclass(slots=True)
+class _Debt:
+    fault: StoreError
+    writes: deque[tuple[Callable[..., object], tuple[Any, ...]]] = field(default_factory=deque)
+
+
 class Keeper:
     def __init__(self, database: Database) -> None:
         self.holder = uuid.uuid4().hex
         self.running: dict[str, tuple[Lease, Feed]] = {}  # by session id
         self._database = database
         self._alive = FileLock(_lock_file(self.holder), thread_local=False)
-        self._owed: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._owed: dict[object, _Debt] = {}  # by the task, which is the turn, that asked
+        self._repaying = asyncio.Lock()
         self._trust_from = 0.0
         self._task: asyncio.Task[None] | None = None
 
@@ -46,27 +54,35 @@ class Keeper:
         for feed in feeds:
             feed.stop("cut")
         await asyncio.gather(*(feed.ended.wait() for feed in feeds))
+        await self._repay()
         if self._task:
             self._task.cancel()
-        with suppress(StoreError):
-            await self._repay()
         self._alive.release()
-        _lock_file(self.holder).unlink(missing_ok=True)
+        if not self._owed:  # otherwise it tells the next process that these leases are free
+            _lock_file(self.holder).unlink(missing_ok=True)
 
     async def insist(self, change: Callable[..., object], *args: Any) -> None:
-        """A write that must happen. If the store refuses it now, it is tried again until it takes."""
-        try:
-            await self._database.write(change, *args)
-        except StoreError:
-            self._owed.append((change, args))
-            raise
+        """A write that must happen. If the store refuses it now, it is tried again until it takes.
+
+        A turn's writes keep their order: ended before its reply was saved, a turn would lose that reply.
+        """
+        turn = asyncio.current_task()
+        if turn not in self._owed:
+            try:
+                await self._database.write(change, *args)
+                return
+            except StoreError as fault:
+                self._owed[turn] = _Debt(fault)
+        self._owed[turn].writes.append((change, args))
+        raise self._owed[turn].fault
 
     def free_dead_leases(self) -> None:
         """Close the turns of processes that have died or fallen silent. Blocks."""
         with self._database.reading() as connection:
             held = leases.everything(connection)
         mine = {lease.token for lease, _ in self.running.copy().values()}
-        others = [each for each in held if each.token not in mine]
+        # One of our own that no turn holds is left over from a failed write, unless its end is still owed.
+        others = [e for e in held if e.token not in mine and not (e.holder == self.holder and self._owed)]
         dead = {holder for holder in {each.holder for each in others} - {self.holder} if _has_died(holder)}
         now = time.time()
         for lease in others:
@@ -88,9 +104,19 @@ class Keeper:
                 log.exception("Could not save the running turns")
 
     async def _repay(self) -> None:
-        for _ in range(len(self._owed)):
-            change, args = self._owed.popleft()
-            await self.insist(change, *args)
+        async with self._repaying:
+            for turn, debt in list(self._owed.items()):
+                while debt.writes:
+                    change, args = debt.writes[0]
+                    try:
+                        await self._database.write(change, *args)
+                    except StoreError:
+                        self._owed[turn] = self._owed.pop(turn)  # to the back, so that it holds up no other
+                        return
+                    except Exception:
+                        log.exception("Could not save the end of a turn")
+                    debt.writes.popleft()
+                del self._owed[turn]
 
     async def _beat(self) -> None:
         if turns := list(self.running.values()):

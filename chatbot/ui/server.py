@@ -7,16 +7,14 @@ import os
 import socket
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from typing import Any
 
-import gradio as gr
 from gradio import utils as gradio_utils
 from starlette.middleware import Middleware
 
 from chatbot.errors import SetupError
-from chatbot.exchange import template
 from chatbot.service import Service
 from chatbot.settings import Settings
 from chatbot.ui.api import add_endpoints
@@ -24,6 +22,7 @@ from chatbot.ui.callers import Proxies
 from chatbot.ui.guard import Guard
 from chatbot.ui.markdown import page_css, page_head
 from chatbot.ui.page import lay_out, static
+from chatbot.ui.plain_blocks import PlainBlocks
 from chatbot.ui.routes import page_routes
 from chatbot.ui.terminal import limits_text
 from chatbot.ui.theme import theme
@@ -33,9 +32,10 @@ DEFAULT_PORT = 7860
 MAX_EVENTS = 2_000  # running at once; async handlers use no thread, but each takes one of these slots
 REMEMBERED_TABS = 1_000  # an older one recovers from its browser
 CLOSE_SECONDS = 20
+FAREWELL_SECONDS = 0.5  # for the last frame of a turn that was cut short to reach its followers
 
 
-class ChatApp(gr.Blocks):
+class ChatApp(PlainBlocks):
     def __init__(self, settings: Settings) -> None:
         # Gradio sums up all past events with pandas after each one, even with monitoring off.
         os.environ.setdefault("GRADIO_ANALYTICS_MAX_EVENTS", "1")
@@ -46,7 +46,7 @@ class ChatApp(gr.Blocks):
         self.settings = settings
         self.service = Service(settings)
         self._on_space = bool(os.environ.get("SPACE_ID"))
-        self._site = Site(temporary=self._on_space and _is_temporary(settings))
+        self._site = Site(temporary=self._on_space and self.service.core.database.on_own_disk)
         self._proxies = Proxies()
         self._reachable = False
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -55,13 +55,25 @@ class ChatApp(gr.Blocks):
             add_endpoints(self.service)
         self.queue(api_open=False, max_size=MAX_EVENTS, default_concurrency_limit=None)
 
+    @property
+    def custom_mount_path(self) -> str | None:
+        return None
+
+    @custom_mount_path.setter
+    def custom_mount_path(self, path: str | None) -> None:
+        """`gr.mount_gradio_app` sets this, and would serve the app without its guard, password or budgets."""
+        if path is not None:
+            raise SetupError("Metered Chat cannot be mounted in another app; launch it behind a proxy.")
+
     def launch(self, **given: Any) -> Any:  # type: ignore[override]
+        """A script may change the looks and add a login, but can take no safeguard away."""
         host = given.pop("server_name", None) or os.environ.get("GRADIO_SERVER_NAME") or "127.0.0.1"
         port = given.pop("server_port", None) or _port_from_environment()
         share = given.pop("share", None)
         if share is None:
             in_notebook = gradio_utils.colab_check() or gradio_utils.is_hosted_notebook()
             share = in_notebook or os.environ.get("GRADIO_SHARE", "").lower() == "true"
+        share = share and not self._on_space
         _require_free(host, port)
         platform, hops = bool(share or self._on_space), self.settings.proxy_hops
         self._proxies.platform, self._proxies.hops = (
@@ -72,39 +84,61 @@ class ChatApp(gr.Blocks):
         self.service.core.set_reachable(self._reachable)
         print(limits_text(self.service.core, self._site), flush=True)
 
-        password = self.settings.password
-        return super().launch(
-            **{
-                "auth": (self.settings.username, password.get_secret_value()) if password else None,
-                "theme": theme(),
-                "css": page_css(),
-                # Gradio rewrites the selectors in `css`, so the page's own styles go in the head.
-                "head": f"<style>{static('static/page.css')}{static('static/icons.css')}</style>"
-                f"<script>{static('static/page.js')}{static('static/scroll.js')}</script>{page_head()}",
-                "footer_links": [],
-                **given,
-            },
-            server_name=host,
-            server_port=port,
-            share=share,
-            ssr_mode=False,
-            pwa=False,
-            mcp_server=False,
-            run_history=False,
-            enable_monitoring=False,
-            max_threads=MAX_EVENTS,
-            state_session_capacity=REMEMBERED_TABS,
-            app_kwargs={
+        if share:
+            print("Making a share link, which can take a minute…", flush=True)
+
+        if password := self.settings.password:
+            given["auth"] = self.settings.username, password.get_secret_value()
+        looks: dict[str, Any] = {
+            "theme": theme(),
+            "css": page_css(),
+            "footer_links": [],
+        }
+        theirs = given.get("app_kwargs") or {}
+        fixed: dict[str, Any] = {
+            "server_name": host,
+            "server_port": port,
+            "share": share,
+            # Gradio rewrites the selectors in `css`, so the page's own styles go in the head.
+            "head": f"<style>{static('static/page.css')}{static('static/icons.css')}</style>"
+            f"<script>{static('static/page.js')}{static('static/scroll.js')}</script>{page_head()}"
+            + (given.get("head") or ""),
+            "ssr_mode": False,
+            "pwa": False,
+            "mcp_server": False,
+            "run_history": False,
+            "enable_monitoring": False,
+            "show_error": False,
+            "num_workers": 0,  # they would serve files and take uploads on ports of their own
+            "max_threads": MAX_EVENTS,
+            "state_session_capacity": REMEMBERED_TABS,
+            "app_kwargs": theirs
+            | {
                 "routes": page_routes(self.service),
-                "middleware": [Middleware(Guard, self._proxies, self._found_proxy)],
+                "middleware": [
+                    Middleware(Guard, self._proxies, self._found_proxy),
+                    *theirs.get("middleware", ()),
+                ],
                 "lifespan": self._lifespan,
             },
-        )
+        }
+        return super().launch(**looks | given | fixed)
+
+    def close(self, verbose: bool = True) -> None:
+        self.settle()
+        super().close(verbose)
 
     def settle(self) -> None:
         """End the running turns and close the database. Streams hold the server open, so this comes first."""
         if self._loop and self._loop.is_running():
-            asyncio.run_coroutine_threadsafe(self.service.close(), self._loop).result(CLOSE_SECONDS)
+            with suppress(TimeoutError):  # the database is away; whoever opens it next closes these turns
+                asyncio.run_coroutine_threadsafe(self._settle(), self._loop).result(CLOSE_SECONDS)
+
+    async def _settle(self) -> None:
+        followed = bool(self.service.core.keeper.running)
+        await self.service.close()
+        if followed:
+            await asyncio.sleep(FAREWELL_SECONDS)
 
     @asynccontextmanager
     async def _lifespan(self, _app: object) -> AsyncIterator[None]:
@@ -120,7 +154,6 @@ class ChatApp(gr.Blocks):
         provider.counter(provider.names[0])
         import_module("pandas")
         provider.start()
-        template()
         gc.freeze()  # or each full collection walks every imported module, and all streams pause
 
     def _found_proxy(self) -> None:
@@ -136,11 +169,6 @@ class ChatApp(gr.Blocks):
                 sep="\n",
                 flush=True,
             )
-
-
-def _is_temporary(settings: Settings) -> bool:
-    url = settings.database_url.get_secret_value() if settings.database_url else None
-    return settings.bucket is None and (url is None or url.startswith("sqlite"))
 
 
 def _is_loopback(host: str) -> bool:
@@ -163,6 +191,6 @@ def _require_free(host: str, port: int) -> None:
         socket.create_server((host.strip("[]"), port), family=family).close()
     except OSError as error:
         raise SetupError(
-            f"Cannot listen on {host}:{port} ({os.strerror(error.errno or 0)}). Stop what is using that port, "
-            "or choose another with --port; a browser finds its history only on the port it began on."
+            f"Cannot listen on {host}:{port} ({os.strerror(error.errno or 0)}). Stop what is using that "
+            "port, or choose another with --port; a browser finds its history only on the port it began on."
         ) from None
