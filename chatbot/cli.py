@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import signal
 import sys
 import threading
@@ -31,6 +32,9 @@ def parser() -> argparse.ArgumentParser:
 
 
 def create_app(model: str | None = None) -> "ChatApp":
+    # `gradio app.py` would swap in a second app that was never launched, and so has no budgets.
+    if os.environ.pop("GRADIO_WATCH_DIRS", None):
+        print("Metered Chat does not reload itself; restart it to see a change.", flush=True)
     try:
         settings = load_settings(model=model)  # before Gradio loads, so that a wrong value is told at once
         from chatbot.ui.server import ChatApp
@@ -56,6 +60,8 @@ def serve(app: "ChatApp", arguments: argparse.Namespace) -> None:
         )
     except SetupError as error:
         sys.exit(str(error))
+    if arguments.share and not app.share_url:
+        print("There is no share link, but the app is running on this machine.")
     print(f"Open {app.local_url}", flush=True)
     while not ending.wait(0.5):  # in steps, since Windows delivers no signal during a wait
         pass

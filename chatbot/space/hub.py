@@ -1,8 +1,8 @@
 """Creates or updates a Space. Every failure becomes one line that holds no secret."""
 
-import httpx2
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, SpaceHardware, get_token
 from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.utils import httpx
 
 from chatbot.errors import SetupError
 
@@ -61,7 +61,7 @@ def publish(
         status = error.response.status_code
         said = [_plain(error.server_message or "", secrets), _ADVICE.get(status, "")]
         raise SetupError(f"The Hub refused {space} ({status}): {'; '.join(filter(None, said))}") from None
-    except (httpx2.TransportError, OSError):
+    except (httpx.TransportError, OSError):
         raise SetupError("Cannot reach the Hub; check the network, any proxy and HF_ENDPOINT.") from None
     except ValueError as error:  # a name or a README that the Hub does not take
         raise SetupError(_plain(str(error), secrets)) from None

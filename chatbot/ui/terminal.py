@@ -22,5 +22,7 @@ def limits_text(core: Core, site: Site) -> str:
         )
         lines += [f"  {name}: {'none' if limit is None else f'{limit:,}'}" for name, limit in limits.items()]
     if site.temporary:
-        lines.append("No bucket is mounted: a restart erases the history and resets the day's count.")
+        lines.append(
+            "No bucket is mounted at /data: a restart erases the history and resets the day's count."
+        )
     return "\n".join(lines)
