@@ -1,0 +1,205 @@
+"""Visitors without a browser. They share the machine with the app, so they parse as little as they can."""
+
+import asyncio
+import json
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import aiohttp
+
+from benchmarks.model import Order
+from tests.apps import Refused, new_id
+
+REQUEST_SECONDS = 300
+
+
+@dataclass
+class Timing:
+    """When a question was sent, and when its reply's first and last words came, in Unix time."""
+
+    order: Order
+    sent: float
+    first: float = 0.0
+    last: float = 0.0
+
+    def see(self, text: str) -> None:
+        if not self.first and self.order.first in text:
+            self.first = time.time()
+        if not self.last and self.order.last in text:
+            self.last = time.time()
+
+    def whole(self) -> Self:
+        if not self.last:
+            raise Refused("The reply's last word never came.")
+        return self
+
+
+@dataclass
+class Site:
+    http: aiohttp.ClientSession
+    events: dict[str, int]  # Gradio's, by name
+
+
+@asynccontextmanager
+async def connected(url: str, gradio: bool = True) -> AsyncIterator[Site]:
+    # Idle connections are dropped before the server drops them, or a request could meet one that is closing.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+    timeout = aiohttp.ClientTimeout(sock_read=REQUEST_SECONDS)
+    async with aiohttp.ClientSession(
+        url, connector=connector, timeout=timeout, raise_for_status=True
+    ) as http:
+        events = (await (await http.get("/config")).json())["dependencies"] if gradio else []
+        yield Site(http, {event["api_name"]: event["id"] for event in events})
+
+
+class Caller:
+    """One Gradio session, over the queue protocol that the page and `gradio_client` speak."""
+
+    def __init__(self, site: Site, session_id: str | None = None) -> None:
+        self.site = site
+        self.session_id = session_id or new_id()
+        self.on_frame: Callable[[str], object] = lambda _: None
+        self._hash = uuid.uuid4().hex
+        self._reading = asyncio.Lock()
+        self._ended: dict[str, dict[str, Any]] = {}
+
+    async def call(self, name: str, *data: object) -> list[Any]:
+        body = {"data": data, "fn_index": self.site.events[name], "session_hash": self._hash}
+        async with self.site.http.post("/gradio_api/queue/join", json=body) as response:
+            event_id = (await response.json())["event_id"]
+        async with self._reading:  # a session's events share one stream
+            if event_id not in self._ended:
+                await self._read()
+        if not (ended := self._ended.pop(event_id, None)):
+            raise ConnectionError("The stream ended before the event.")
+        if not ended["success"]:
+            raise Refused(ended["output"].get("error"))
+        return ended["output"]["data"]
+
+    async def api(self, name: str, *data: object) -> Any:
+        """One of our endpoints, on this session."""
+        return (await self.call(name, *data, self.session_id))[0]
+
+    async def say(self, text: str) -> None:
+        await self.api("chat", text)
+
+    async def stop(self) -> None:
+        await self.api("stop")
+
+    async def clear(self) -> None:
+        await self.stop()
+        self.session_id = new_id()
+
+    async def open(self) -> None:
+        """A caller of the API holds nothing open."""
+
+    def close(self) -> None:
+        pass
+
+    async def send(self, order: Order, question: str = "Tell me more.") -> Timing:
+        timing = Timing(order, time.time())
+        self.on_frame = timing.see
+        await self.say(order.ask(question))
+        return timing.whole()
+
+    async def _read(self) -> None:
+        async with self.site.http.get(f"/gradio_api/queue/data?session_hash={self._hash}") as response:
+            held = bytearray()
+            async for data in response.content.iter_any():
+                held += data
+                if b"\n" not in data:
+                    continue
+                *frames, held = held.split(b"\n\n")
+                for frame in frames:
+                    if frame.startswith(b'data: {"msg":"process_generating"'):
+                        self.on_frame(frame.decode())
+                    elif frame.startswith(b'data: {"msg":"process_completed"'):
+                        ended = json.loads(frame[6:])
+                        self._ended[ended["event_id"]] = ended
+
+
+class Tab(Caller):
+    """Our page's own events, with the heartbeat connection that a real tab holds."""
+
+    def __init__(self, site: Site, session_id: str | None = None, visitor: str | None = None) -> None:
+        super().__init__(site, session_id)
+        self.visitor = visitor or new_id()
+        self._heartbeat: aiohttp.ClientResponse | None = None
+
+    async def connect(self) -> None:
+        self._heartbeat = await self.site.http.get(f"/gradio_api/heartbeat/{self._hash}")
+
+    async def open(self) -> None:
+        await self.connect()
+        await self._event("on_load")
+
+    def close(self) -> None:
+        if self._heartbeat:
+            self._heartbeat.close()
+
+    async def say(self, text: str) -> None:
+        await self._event("on_send", text)
+
+    async def stop(self) -> None:
+        await self._event("on_stop")
+
+    async def clear(self) -> None:
+        self.session_id = (await self._event("on_clear"))[-1]["session"]
+
+    async def draft(self, text: str) -> dict[str, Any]:
+        headers = {"X-Session": self.session_id, "X-Visitor": self.visitor}
+        async with self.site.http.post("/page/draft", json={"text": text}, headers=headers) as response:
+            return await response.json()
+
+    async def _event(self, name: str, *data: object) -> list[Any]:
+        return await self.call(name, *data, None, {"visitor": self.visitor, "session": self.session_id})
+
+
+class ChainlitTab:
+    """Chainlit's page: Socket.IO over a WebSocket."""
+
+    def __init__(self, site: Site, last_shown: str = "task_end") -> None:
+        self._site = site
+        self._last_shown = last_shown
+        self._on_frame: Callable[[str], object] = lambda _: None
+        self._frames: asyncio.Task[None] | None = None
+        self._wanted, self._found = "", asyncio.Event()
+
+    async def open(self) -> None:
+        self._socket = await self._site.http.ws_connect("/ws/socket.io/?EIO=4&transport=websocket")
+        await self._socket.receive()
+        self._frames = asyncio.create_task(self._read())
+        await self._exchange("40" + json.dumps({"sessionId": new_id(), "clientType": "webapp"}), '40{"sid"')
+        await self._exchange('42["connection_successful"]', self._last_shown)
+
+    def close(self) -> None:
+        if self._frames:
+            self._frames.cancel()
+
+    async def send(self, order: Order) -> Timing:
+        timing = Timing(order, time.time())
+        self._on_frame = timing.see
+        message = {"id": new_id(), "name": "User", "type": "user_message", "output": order.ask()}
+        event = ["client_message", {"message": message | {"createdAt": None}, "fileReferences": []}]
+        await self._exchange("42" + json.dumps(event), order.last)
+        return timing.whole()
+
+    async def _exchange(self, packet: str, wanted: str) -> None:
+        self._wanted = wanted
+        self._found.clear()
+        await self._socket.send_str(packet)
+        await asyncio.wait_for(self._found.wait(), REQUEST_SECONDS)
+
+    async def _read(self) -> None:
+        async with self._socket:
+            async for frame in self._socket:
+                if frame.data == "2":
+                    await self._socket.send_str("3")
+                self._on_frame(frame.data)
+                if self._wanted in frame.data:
+                    self._found.set()
+        self._found.set()
