@@ -101,6 +101,7 @@ class ChatApp(PlainBlocks):
             "share": share,
             # Gradio rewrites the selectors in `css`, so the page's own styles go in the head.
             "head": f"<style>{static('static/page.css')}{static('static/icons.css')}</style>"
+            f"<script>{static('static/storage.js')}</script>"
             f"<script>{static('static/page.js')}{static('static/scroll.js')}</script>{page_head()}"
             + (given.get("head") or ""),
             "ssr_mode": False,
