@@ -183,6 +183,22 @@ def test_a_killed_replica_loses_nothing_accepted_and_disturbs_no_other_turn(clus
     assert books_balance(cluster.url)
 
 
+def test_a_page_behind_nginx_is_told_when_its_replica_shuts_down(cluster, replying, browser):
+    port = Client(cluster.proxy, "127.0.0.1").replica()
+    app = next(each for each in cluster.apps if each.port == port)
+    cluster.server.script(Reply("one two three", stall_after=2))
+    with browser.new_page() as page:
+        page.goto(cluster.proxy)
+        page.locator("#context-badge").wait_for()
+        page.locator("#message textarea").fill("Count")
+        page.keyboard.press("Enter")
+        page.locator("#chat").get_by_text("one two").wait_for()
+        app.process.send_signal(signal.SIGTERM)
+        page.get_by_text("The app is shutting down").wait_for()
+    assert app.process.wait(15) == 0
+    assert "Traceback" not in app.log
+
+
 def test_sigterm_settles_running_turns_and_exits(cluster, replying):
     here, there = cluster.clients
     turn, app = replying(there), cluster.apps[1]

@@ -5,8 +5,8 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -76,17 +76,18 @@ class Database:
 
     async def run(self, work: Callable[..., T], *args: Any) -> T:
         """Run blocking work that opens its own transactions."""
-        return await asyncio.wrap_future(self._readers.submit(work, *args))
+        return await asyncio.wrap_future(_submit(self._readers, work, *args))
 
     async def read(self, query: Callable[..., T], *args: Any) -> T:
         return await self.run(self._read, query, args)
 
     async def write(self, change: Callable[..., T], *args: Any) -> T:
-        return await asyncio.wrap_future(self._writers.submit(self._write, change, args))
+        return await asyncio.wrap_future(_submit(self._writers, self._write, change, args))
 
     def write_later(self, change: Callable[..., object], *args: Any) -> None:
         """For figures that can be worked out again: nobody waits, and a failure is only logged."""
-        self._writers.submit(self._write, change, args)
+        with suppress(StoreError):
+            _submit(self._writers, self._write, change, args)
 
     def scrub(self) -> None:
         """Empty SQLite's write-ahead log, which still holds what was just deleted."""
@@ -95,8 +96,8 @@ class Database:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
+        self._readers.shutdown()  # first, since a reading may leave something to write
         self._writers.shutdown()
-        self._readers.shutdown()
         self._engine.dispose()
 
     def _read(self, query: Callable[..., T], args: Any) -> T:
@@ -128,3 +129,10 @@ class Database:
                 self._logged = refused.cause, time.monotonic()
                 log.warning("Database error: %s", refused.cause)
             raise refused from None
+
+
+def _submit(threads: ThreadPoolExecutor, work: Callable[..., T], *args: Any) -> Future[T]:
+    try:
+        return threads.submit(work, *args)
+    except RuntimeError:  # closed, while pages are still connected
+        raise StoreError("service.shutting_down") from None
