@@ -1,14 +1,12 @@
 """What mended text becomes in Gradio's Chatbot, in Chromium."""
 
 import random
-import shutil
 from itertools import pairwise
 
 import pytest
 
 from chatbot.ui.markdown import LATEX_DELIMITERS, Blocks, mend, page_css, page_head
 from tests.markdown_cases import LITERAL, jumble
-from tests.needs import lacking
 
 CODE = (
     "".join(f"    value_{n} = compute({n})  # <u>{n}</u>\n" for n in range(400)) + "x = '" + "y" * 9000 + "'"
@@ -44,10 +42,8 @@ class Chat:
 
 
 @pytest.fixture(scope="module")
-def served():
-    chromium = shutil.which("chromium") or lacking("Chromium")
+def served(browser):
     import gradio as gr
-    from playwright.sync_api import sync_playwright
 
     value = []
     with gr.Blocks(analytics_enabled=False) as demo:
@@ -57,9 +53,7 @@ def served():
         gr.Button(elem_id="show").click(lambda: value, None, chatbot)
     _, url, _ = demo.launch(prevent_thread_lock=True, quiet=True, css=page_css(), head=page_head())
     try:
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=chromium)
-            yield browser.new_context(permissions=["clipboard-read", "clipboard-write"]), url, value
+        yield browser.new_context(permissions=["clipboard-read", "clipboard-write"]), url, value
     finally:
         demo.close()
 

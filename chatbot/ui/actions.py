@@ -10,6 +10,7 @@ from chatbot.service import Service
 from chatbot.ui.tab import Panel, Tab, new_id, session_id_of
 
 MAX_SEARCH_CHARS = 200
+IN_PANEL = ("options", "compact", "save_summary", "undo_summary", "rename", "delete")
 
 
 class Actions:

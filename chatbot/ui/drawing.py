@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from chatbot.errors import ChatError
 from chatbot.records import Visitor
 from chatbot.service import Service
 from chatbot.snapshot import Snapshot
@@ -38,7 +37,9 @@ class Drawing:
             async with aclosing(watching) as snapshots:
                 async for snapshot in snapshots:
                     if snapshot.error and snapshot.session.id == tab.session_id:
-                        tab.notice = snapshot.error
+                        tab.notice, tab.notice_in_panel = snapshot.error, False
+                    elif tab.notice and tab.notice.key == "service.busy" and not snapshot.running:
+                        tab.notice = None
                     yield await self._draw(snapshot)
             if status.state in ("ready", "failed"):
                 return
@@ -74,9 +75,4 @@ class Drawing:
             shown = panels.usage(now, tab, service.core.provider.free)
         elif tab.panel == "history":
             shown["sessions"] = await service.sessions(self._visitor, tab.search)
-        elif tab.panel == "memory" and tab.show_request:
-            try:
-                shown["request"] = panels.request(await service.preview(tab.session_id, ""), now.shape)
-            except ChatError as error:
-                shown["request"] = error.sentence(tab.language)
         return render("panel", tab.language, tab=tab, now=now, core=service.core, **shown)

@@ -11,7 +11,7 @@ from chatbot.errors import ChatError
 from chatbot.locales import Language
 from chatbot.records import Visitor
 from chatbot.service import Service
-from chatbot.ui.actions import perform
+from chatbot.ui.actions import IN_PANEL, perform
 from chatbot.ui.callers import language_of
 from chatbot.ui.drawing import Drawing
 from chatbot.ui.markdown import LATEX_DELIMITERS
@@ -33,8 +33,12 @@ def _html(elem_id: str, value: str = "", script: str | None = None) -> gr.HTML:
 def _labels(language: Language) -> list[dict[str, Any]]:
     examples = [{"text": text(language, f"example_{number}")} for number in (1, 2, 3)]
     return [
-        {"placeholder": text(language, "welcome"), "examples": examples},
-        {"placeholder": text(language, "placeholder"), "label": text(language, "placeholder")},
+        {
+            "placeholder": text(language, "welcome"),
+            "label": text(language, "conversation"),
+            "examples": examples,
+        },
+        {"placeholder": text(language, "placeholder"), "label": text(language, "message")},
         *({"value": text(language, name)} for name in ("send", "stop", "clear")),
     ]
 
@@ -87,7 +91,7 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
             try:
                 await perform(service, tab, visitor, name, value)
             except ChatError as error:
-                tab.notice = error
+                tab.notice, tab.notice_in_panel = error, name in IN_PANEL
             tab.epoch = epoch = tab.epoch + 1
             session_id, drawing = tab.session_id, Drawing(service, site, pieces, tab, visitor)
         try:
@@ -99,7 +103,7 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
                         return
                     yield [*values, tab.kept()]
         except ChatError as error:
-            tab.notice = error
+            tab.notice, tab.notice_in_panel = error, False
             yield [drawing.tray_only() if each is tray else gr.skip() for each in drawn] + [tab.kept()]
 
     async def on_send(said: str, tab: Tab, kept: object, request: gr.Request) -> Frames:

@@ -19,8 +19,9 @@ from chatbot.records import Visitor
 from chatbot.service import Service
 from chatbot.store import leases
 from chatbot.ui.callers import language_of
+from chatbot.ui.page import static
 from chatbot.ui.tab import new_id, session_id_of
-from chatbot.ui.views.draft import draft_line
+from chatbot.ui.views.draft import draft_line, exact_request
 
 LARGE_JOBS = 2  # uploads and exports at once, which bounds the memory that they take
 UPLOAD_SECONDS = 300
@@ -36,7 +37,12 @@ def page_routes(service: Service) -> list[Route]:
         priced = await service.run(asking.draft, session_id, visitor, given["text"], given.get("replaces"))
         # An empty box comes first, which leaves time to index old turns before the question is typed.
         prepare = None if given["text"] else BackgroundTask(warm, session_id)
-        return JSONResponse(draft_line(priced, language), background=prepare)
+        return JSONResponse(draft_line(priced, given["text"], language), background=prepare)
+
+    async def exact(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
+        given = await _fields(request, text=str, replaces=int | None)
+        text = await service.run(exact_request, session_id, given["text"], given.get("replaces"))
+        return JSONResponse({"text": text})
 
     async def warm(session_id: str) -> None:
         with suppress(StoreError):
@@ -77,11 +83,21 @@ def page_routes(service: Service) -> list[Route]:
             return JSONResponse({"status": "database unavailable"}, 503)
         return JSONResponse({"status": "ok", "running_turns": len(service.core.keeper.running)})
 
-    handlers = {"draft": draft, "message": message, "attach": attach, "import": import_, "export": export}
+    async def favicon(request: Request) -> Response:
+        return Response(static("static/favicon.svg"), media_type="image/svg+xml")
+
+    handlers = {
+        "draft": draft,
+        "request": exact,
+        "message": message,
+        "attach": attach,
+        "import": import_,
+        "export": export,
+    }
     routes = [
         Route(f"/page/{name}", _checked(handler), methods=["POST"]) for name, handler in handlers.items()
     ]
-    return [*routes, Route("/health", health)]
+    return [*routes, Route("/health", health), Route("/favicon.ico", favicon)]
 
 
 def _checked(handler: Handler) -> Callable[[Request], Awaitable[Response]]:

@@ -31,6 +31,7 @@ class Tab:
     editing: int | None = None  # the question that the next message replaces
 
     notice: ChatError | None = None
+    notice_in_panel: bool = False  # beside the control that was refused
     accepted: str = ""  # changes when a message is stored: only then does the page empty its box
     restore: tuple[str, str] = ("", "")  # (a nonce, text to put back in the box)
     epoch: int = 0  # only the newest event draws

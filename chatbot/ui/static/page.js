@@ -2,6 +2,8 @@
 window.meteredChat = (() => {
   const DRAFT_DELAY = 120;
   const SEARCH_DELAY = 250;
+  const REPEAT_DELAY = 2000;
+  const DRAFT_KEY = "metered-chat-draft";
   const EXTENSIONS = { json: "json", markdown: "md", csv: "csv" };
   const $ = (selector) => document.querySelector(selector);
   const box = () => $("#message textarea");
@@ -10,6 +12,8 @@ window.meteredChat = (() => {
   let state = {};
   let sent = null; // the text of the last send, until the server has stored it
   let setAside = ""; // the draft, while an earlier message is being edited
+  let sentAt = -Infinity;
+  let request = "";
   let markReady;
   const ready = new Promise((resolve) => (markReady = resolve));
 
@@ -27,8 +31,8 @@ window.meteredChat = (() => {
   async function post(route, body, query = "") {
     await ready;
     const headers = { "X-Session": state.session, "X-Visitor": state.visitor, "Accept-Language": state.language };
-    const request = { method: "POST", headers, body: body instanceof Blob ? body : JSON.stringify(body) };
-    const response = await fetch(`page/${route}${query}`, request).catch(() => null);
+    const options = { method: "POST", headers, body: body instanceof Blob ? body : JSON.stringify(body) };
+    const response = await fetch(`page/${route}${query}`, options).catch(() => null);
     if (response?.ok) return response;
     const refusal = await response?.json().catch(() => null);
     throw new Error(refusal?.detail ?? state.offline);
@@ -47,16 +51,24 @@ window.meteredChat = (() => {
     if (counting) return;
     counting = true;
     try {
-      const draft = await (await post("draft", { text: box().value, replaces: Number(state.editing) || null })).json();
+      const typed = { text: box().value, replaces: Number(state.editing) || null };
+      const draft = await (await post("draft", typed)).json();
       const line = $("#draft-cost [data-tokens]");
       line.dataset.tokens = draft.tokens;
       line.textContent = draft.line;
       warn(draft.warning);
+      request = $(".mc-request") ? (await (await post("request", typed)).json()).text : "";
+      showRequest();
     } catch (error) {
       warn(error.message);
     }
     counting = false;
     if (stale) count();
+  }
+
+  function showRequest() {
+    const place = $(".mc-request");
+    if (place && place.textContent !== request) place.textContent = request;
   }
 
   // A notice of our own, for what goes through `post`. The next action removes it.
@@ -136,9 +148,9 @@ window.meteredChat = (() => {
     submit(event.target);
   });
   document.addEventListener("click", ({ target }) => {
-    const control = target.closest("[data-act]");
+    const control = target.closest("[data-act], #chat button[class*=mc-do-]");
     if (!control) return;
-    const { act: action, value } = control.dataset;
+    const [, action = control.dataset.act, value = control.dataset.value] = /mc-do-(\w+)-(\d+)/.exec(control.className) ?? [];
     notify("");
     if (action === "earlier") meteredChat.keepPlace();
     if (action === "retry") meteredChat.toNewest();
@@ -146,9 +158,24 @@ window.meteredChat = (() => {
     else act(action, value);
   });
 
+  // A double Enter or click would send the text twice, or land on Stop as it takes the place of Send.
+  function dropRepeat(event) {
+    const sends = event.key === "Enter" ? event.target === box() && !event.shiftKey : !event.key && event.target.closest("#send");
+    const pending = sent === box()?.value && performance.now() - sentAt < REPEAT_DELAY;
+    if ((sends && pending) || (event.detail > 1 && event.target.closest("#send, #stop"))) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  }
+  for (const name of ["keypress", "click"]) document.addEventListener(name, dropRepeat, true);
+
+  // Gradio reloads the page by itself once a lost server is back.
+  addEventListener("pagehide", () => box()?.value && sessionStorage.setItem(DRAFT_KEY, box().value));
+
   function follow(now) {
     const before = state;
     state = now;
+    sentAt = -Infinity;
     markReady();
     document.body.classList.toggle("mc-running", Boolean(now.running));
     $("#thinking").hidden = !now.thinking;
@@ -176,6 +203,10 @@ window.meteredChat = (() => {
     }
     const keys = ["session", "revision", "language", "editing", "running"];
     if (!now.running && keys.some((key) => now[key] !== before[key])) countSoon();
+    if (!before.session && sessionStorage[DRAFT_KEY]) {
+      setBox(sessionStorage[DRAFT_KEY] + box().value);
+      sessionStorage.removeItem(DRAFT_KEY);
+    }
   }
 
   return {
@@ -189,9 +220,22 @@ window.meteredChat = (() => {
     // Gradio patches the panel in place, so a field that was typed in would keep its old value.
     watchPanel(element, watch) {
       const keys = new WeakMap();
+      let opened = "usage";
+      let refused = false;
       watch("value", () => {
+        const { panel } = element.querySelector("[data-panel]").dataset;
+        const refusal = element.querySelector(".mc-notice");
+        // On a phone the panel lies below the first screen.
+        if (panel !== opened) element.scrollIntoView({ block: "nearest" });
+        refusal?.scrollIntoView({ block: "nearest" });
+        opened = panel;
+        if ($(".mc-request")) countSoon();
+        showRequest();
+        // A refused text stays to be mended; a refused choice goes back.
+        for (const option of refusal ? element.querySelectorAll("option") : []) option.selected = option.defaultSelected;
         for (const form of element.querySelectorAll("form")) {
-          if (keys.get(form) === form.dataset.key) continue;
+          const forgiven = refused && !refusal && form.matches("[data-each]");
+          if (keys.get(form) === form.dataset.key && !forgiven) continue;
           const typing = keys.has(form) && form.matches("[data-each]") && form.contains(document.activeElement);
           const field = typing && document.activeElement.matches("[inputmode], textarea") && document.activeElement;
           const typed = field && field.value;
@@ -200,6 +244,7 @@ window.meteredChat = (() => {
           if (field) field.value = typed;
           form.querySelector("[data-focus]")?.select();
         }
+        refused = Boolean(refusal);
         for (const time of element.querySelectorAll("time")) {
           const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
           time.textContent = new Date(time.dateTime).toLocaleString(state.language, style);
@@ -208,7 +253,7 @@ window.meteredChat = (() => {
     },
 
     sending(text) {
-      sent = text;
+      [sent, sentAt] = [text, performance.now()];
       notify("");
       meteredChat.toNewest();
       return text;

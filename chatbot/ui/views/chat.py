@@ -15,7 +15,7 @@ from chatbot.tokens.compact import format_tokens
 from chatbot.tokens.prices import format_cost
 from chatbot.ui.markdown import Blocks, mend
 from chatbot.ui.markdown.render import plain
-from chatbot.ui.views.templates import text
+from chatbot.ui.views.templates import sentences, text
 
 Entry = dict[str, Any]
 
@@ -173,21 +173,24 @@ class ChatView:
             if made.spent_tokens:
                 lines.append(t("mark_pays", turn=made.next_turn - 1 - (-made.spent_tokens // saved)))
         lines.append(t("mark_failed_note" if made.kind == "failed" else "mark_kept"))
-        return _fold(title, f'<div class="mc-note">{plain(" ".join(lines))}</div>{mend(made.summary)}')
+        note = f'<div class="mc-note">{plain(sentences(self._language, lines))}</div>'
+        return _fold(f'<span class="mc-marker">{title}</span>', f"{note}\n\n{mend(made.summary)}")
 
     def _button(self, action: str, name: str, value: int) -> str:
         label = escape(self._text(name))
-        does = f'data-act="{action}" data-value="{value}"'
-        return f'<button class="mc-icon mc-{name}" {does} title="{label}" aria-label="{label}"></button>'
+        return f'<button class="mc-icon mc-{name} {_does(action, value)}" title="{label}"></button>'
 
     def _link(self, action: str, name: str, value: int = 0) -> str:
-        button = (
-            f'<button class="mc-link" data-act="{action}" data-value="{value}">{self._text(name)}</button>'
-        )
+        button = f'<button class="mc-link {_does(action, value)}">{self._text(name)}</button>'
         return f'<div class="mc-mark">{button}</div>'
 
     def _text(self, entry: str, /, **values: object) -> str:
         return text(self._language, entry, **values)
+
+
+def _does(action: str, value: int) -> str:
+    """As a class, since the Chatbot strips data attributes."""
+    return f"mc-do-{action}-{value}"
 
 
 def _entry(role: str, pieces: list[str]) -> Entry:

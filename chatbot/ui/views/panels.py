@@ -1,12 +1,9 @@
-"""The usage table, its plot, and the exact request."""
+"""The usage table and its plot."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
 from chatbot.locales import Language
-from chatbot.memory.prompt import Prompt
-from chatbot.options import Shape
 from chatbot.records import Call
 from chatbot.snapshot import Snapshot
 from chatbot.tokens.prices import format_cost
@@ -33,14 +30,8 @@ def usage(now: Snapshot, tab: Tab, free: bool) -> dict[str, Any]:
     for call in reversed(now.calls):
         if call.status != "running":
             rows.append((call, total))
-        if call.status != "running" or call.output_tokens:
             total -= call.input_tokens + call.output_tokens
     return {"table": _table(rows, tab.language, tab.details, free), "bars": _bars(now, rows[::-1])}
-
-
-def request(prompt: Prompt, shape: Shape) -> str:
-    body = {"model": shape.model, "messages": prompt.wire} | ({"tools": shape.tools} if shape.tools else {})
-    return json.dumps(body, ensure_ascii=False, indent=2)
 
 
 def _table(rows: list[tuple[Call, int]], language: Language, details: bool, free: bool) -> str:

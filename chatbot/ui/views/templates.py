@@ -25,6 +25,10 @@ def text(language: Language, entry: str, /, **values: object) -> str:
     return say(f"page.{entry}", language, **values)
 
 
+def sentences(language: Language, each: list[str]) -> str:
+    return ("" if language == "zh" else " ").join(each)
+
+
 def money(language: Language, totals: Totals, free: bool = False) -> str:
     known = [format_cost(cost, currency) for currency, cost in totals.costs.items()]
     if totals.unpriced and not free:
