@@ -1,11 +1,11 @@
 """One request and its streamed answer, through LangChain."""
 
 from collections.abc import Callable
-from contextlib import aclosing
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from chatbot.models.scope import read_calls
 from chatbot.records import Wire
 from chatbot.tokens.counting import Counter, Tally
 from chatbot.tools import MAX_CALLS_PER_ROUND, parse_arguments
@@ -114,10 +114,11 @@ def _slots(wire: list[Wire]) -> dict[str, list["BaseMessage"]]:
 async def exchange(
     model: "Runnable[Any, Any]", wire: list[Wire], output: Output, progress: Callable[[], None]
 ) -> None:
-    chunks: Any = (_template() | model).astream(_slots(wire))
-    async with aclosing(chunks):
-        async for chunk in chunks:
+    async def read() -> None:
+        async for chunk in (_template() | model).astream(_slots(wire)):
             before = output.content, output.reasoning, output.tokens
             output.add(chunk)
             if before != (output.content, output.reasoning, output.tokens):
                 progress()
+
+    await read_calls(read())

@@ -11,6 +11,7 @@ from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
 from chatbot.errors import ModelError
 from chatbot.models.catalogue import Catalogue
 from chatbot.models.provider import open_provider
+from chatbot.models.scope import read_calls
 from chatbot.settings import Settings
 from chatbot.tokens.counting import Counters
 
@@ -65,12 +66,16 @@ async def stream(provider, messages=None, on_chunk=None, **options):
     bound = {"max_tokens": 500, "temperature": None, "thinking_budget": 0, "tools": []} | options
     chain = PROMPT | provider.chat_model(provider.names[0]).bind(**bound)
     result = Result()
+
+    async def read():
+        async for chunk in chain.astream({"history": messages or [HumanMessage("hi")]}):
+            result.chunks.append(chunk)
+            if on_chunk:
+                on_chunk(result)
+
     try:
         async with provider.slot(lambda place: None):
-            async for chunk in chain.astream({"history": messages or [HumanMessage("hi")]}):
-                result.chunks.append(chunk)
-                if on_chunk:
-                    on_chunk(result)
+            await read_calls(read())
     except ModelError as error:
         result.error = error
     return result

@@ -1,11 +1,12 @@
 """A turn remembers, and its ledger is true however the turn ends."""
 
 import threading
+import time
 from decimal import Decimal
 
 import pytest
 
-from chatbot import count_tokens, editing, metering
+from chatbot import core, count_tokens, editing, metering
 from chatbot.errors import ChatError
 from tests.apps import free_port, until
 from tests.chats import text_of, words
@@ -60,6 +61,18 @@ def test_stop_keeps_the_partial_reply_counts_it_and_hangs_up(chats, server):
     assert [(m.content, m.status) for m in chat.history] == [("Count", "done"), ("one two three", "stopped")]
     assert figures(chat) == [("stopped", server.requests[0].input_tokens, 3, "counted")]
     until(lambda: server.requests[0].disconnected)
+
+
+def test_stop_keeps_text_that_was_waiting_for_the_next_frame(chats, server, monkeypatch):
+    monkeypatch.setattr(core, "FRAME_SECONDS", 60)
+    monkeypatch.setattr(core, "SLOWEST_FRAME_SECONDS", 60)
+    chat = chats()
+    server.script(Reply("one two three four", pace=0.02, gate=(3, threading.Event())))
+    chat.begin("Count")
+    until(lambda: chat.frames and chat.frames[-1].answer)
+    time.sleep(1)  # nothing shows when the other chunks arrive: that is the point
+    chat.stop()
+    assert (chat.said[-1], chat.now.calls[0].output_tokens) == ("one two three", 3)
 
 
 def test_a_question_stopped_before_any_reply_is_still_remembered(chats, server):

@@ -70,6 +70,7 @@ class PacedModel(BaseChatModel):
         gathered = Gathered()
         call = start_call(self._call(messages, Options(stop=stop, **options), gathered))
         call.add_done_callback(lambda _: gathered.heard.set())
+        error: BaseException | None = None
         try:
             while not call.done():
                 if not gathered.heard.is_set():
@@ -79,7 +80,8 @@ class PacedModel(BaseChatModel):
                     due = time.monotonic() + self.pace()
                     yield ChatGenerationChunk(message=chunk)
                     await asyncio.wait([call], timeout=due - time.monotonic())
-            error = call.exception() or Fault("cut_off", "the stream has no finish reason")
+            if not call.cancelled():
+                error = call.exception() or Fault("cut_off", "the stream has no finish reason")
         except TimeoutError:
             error = Fault("stalled")
         finally:
@@ -88,7 +90,7 @@ class PacedModel(BaseChatModel):
         if chunk := gathered.take(last=True):
             yield ChatGenerationChunk(message=chunk)
         # After a finish reason the reply is whole, whatever became of the connection.
-        if not gathered.finish:
+        if error and not gathered.finish:
             raise self.reporter.report(error, self.model_name, self.stall_seconds, gathered.answered)
 
     async def _agenerate(

@@ -4,9 +4,9 @@ import asyncio
 import logging
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -18,7 +18,6 @@ from chatbot.errors import ChatError
 from chatbot.models.catalogue import HUB_NAME, Catalogue
 from chatbot.models.faults import Reporter
 from chatbot.models.queue import Queue
-from chatbot.models.scope import call_scope
 from chatbot.settings import Region, Settings
 
 if TYPE_CHECKING:
@@ -86,8 +85,8 @@ class Provider(ABC):
         return self._models[name]
 
     def slot(self, on_place: Callable[[int], None]) -> AbstractAsyncContextManager[None]:
-        """Held around each call. Leaving it ends the call."""
-        return call_scope()
+        """Held around each call."""
+        return nullcontext()
 
     async def close(self) -> None:
         self._models.clear()
@@ -187,10 +186,8 @@ class BuiltIn(Provider):
         # An unknown name gives the stand-in, where a hub name would start a second download.
         return self._counter or self._counters.get("built-in")
 
-    @asynccontextmanager
-    async def slot(self, on_place: Callable[[int], None]) -> AsyncIterator[None]:
-        async with self._queue.slot(on_place), call_scope():
-            yield
+    def slot(self, on_place: Callable[[int], None]) -> AbstractAsyncContextManager[None]:
+        return self._queue.slot(on_place)
 
     async def close(self) -> None:
         """Let the weights go."""

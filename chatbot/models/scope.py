@@ -1,35 +1,47 @@
-"""No call outlives the block that made it.
+"""Ends a call at its source, so that the text already received still reaches the reader and is counted.
 
-LangChain does not close a model's stream when a cancel lands between two of its steps. The call would
-run on, and be billed, until the garbage collector found it.
+Cancelling the reader would drop that text. And LangChain does not close a model's stream when a cancel lands
+between two of its steps, so the call would run on, and be billed.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
-from contextvars import ContextVar
+from collections.abc import Coroutine
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
 from typing import Any
 
-_calls: ContextVar[list[asyncio.Task[None]] | None] = ContextVar("calls", default=None)
+
+@dataclass
+class _Scope:
+    calls: list[asyncio.Task[None]] = field(default_factory=list)
+    ended: bool = False
 
 
-@asynccontextmanager
-async def call_scope() -> AsyncIterator[None]:
-    calls: list[asyncio.Task[None]] = []
-    outer = _calls.get()
-    _calls.set(calls)
+_scope: ContextVar[_Scope | None] = ContextVar("scope", default=None)
+
+
+async def read_calls(reader: Coroutine[Any, Any, None]) -> None:
+    """Run the reader. A cancel ends the calls that it made, and waits for it to take what they had."""
+    scope, context = _Scope(), copy_context()
+    context.run(_scope.set, scope)
+    reading = asyncio.create_task(reader, context=context)
     try:
-        yield
+        await asyncio.shield(reading)
     finally:
-        _calls.set(outer)  # not `reset`: a generator may leave the block in another task
-        for call in calls:
+        scope.ended = True
+        for call in scope.calls:
             call.cancel()
+        with suppress(Exception):
+            await reading
 
 
 def start_call(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     call = asyncio.create_task(work)
     # A fault that nobody is left to hear is not worth asyncio's warning.
     call.add_done_callback(lambda _: call.cancelled() or call.exception())
-    if (calls := _calls.get()) is not None:
-        calls.append(call)
+    if scope := _scope.get():
+        scope.calls.append(call)
+        if scope.ended:
+            call.cancel()
     return call
