@@ -5,6 +5,7 @@ import asyncio
 import json
 import platform
 import resource
+import signal
 import subprocess
 import sys
 import time
@@ -62,6 +63,7 @@ def setting(apps: list[str]) -> dict[str, Any]:
 
 def main() -> None:
     given = arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended too
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
     facts = setting(given.apps if WITH_PEERS & {*given.measures} else ["ours"])

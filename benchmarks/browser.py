@@ -18,7 +18,7 @@ SHORT_TOKENS = 20
 UNCOMPACTED = 30  # turns; a compaction falls about every eighty
 DUE_TURNS = 90  # a shorter import is not due for one
 OTHER_TURNS = 3  # of the session that a switch starts from
-PATIENCE_SECONDS = 18  # once a figure has taken this long, three samples do, or one of a long reply
+PATIENCE_SECONDS = 16  # once a figure has taken this long, no further sample is begun
 FRAME_MS = 17
 FLAT = 1.25
 
@@ -88,11 +88,11 @@ async def _arriving(run: Run, page: ChatPage, turns: int) -> dict[str, float]:
         return await page.switch(link, mark) * 1000
 
     count = 3 if run.quick else 5
-    figures[LOAD] = median(await _samples(load, count, 3))
-    figures[REFRESH] = median(await _samples(refresh, count, 3))
+    figures[LOAD] = median(await _samples(load, count))
+    figures[REFRESH] = median(await _samples(refresh, count))
     if page.stores:
         await page.show_sessions()
-        figures[SWITCH] = median(await _samples(switch, count, 3))
+        figures[SWITCH] = median(await _samples(switch, count))
         await page.open(mark)
     return figures
 
@@ -106,7 +106,7 @@ async def _chatting(run: Run, page: ChatPage, turns: int) -> dict[str, float]:
         return await page.send(Order(tokens, RATE), f"{writer.line(12)}?")
 
     sends = [await send() for _ in range(_sends(run))]
-    replies = await _samples(lambda: send(TOKENS), 3 if turns == 100 and not run.quick else 1, 1)
+    replies = await _samples(lambda: send(TOKENS), 3 if turns == 100 and not run.quick else 1)
     calls = run.model.replies()
     return {
         FIRST: median(seen.first - seen.sent for seen in sends) * 1000,
@@ -120,10 +120,10 @@ def _sends(run: Run) -> int:
     return 5 if run.quick else 7
 
 
-async def _samples(take: Callable[[], Awaitable[T]], most: int, fewest: int) -> list[T]:
+async def _samples(take: Callable[[], Awaitable[T]], most: int) -> list[T]:
     began = time.monotonic()
     taken: list[T] = []
-    while len(taken) < fewest or (len(taken) < most and time.monotonic() - began < PATIENCE_SECONDS):
+    while len(taken) < most and time.monotonic() - began < PATIENCE_SECONDS:
         taken.append(await take())
     return taken
 

@@ -21,7 +21,7 @@ from tests.standin import Record, Reply, StandIn
 
 SUMMARY_TOKENS = 600
 LARGE_BYTES = 200_000
-ORDER = re.compile(r"ASK(\d+)Z(\d+)x(\d+)([a-z]*)")
+ORDER = re.compile(r"ASK(\d+)Z(\d+)R(\d+)([a-z]*)")
 FAULTS: dict[str, dict[str, Any]] = {
     "limited": {"status": 429, "code": "limit_requests"},  # these two pass on a second attempt
     "flaky": {"status": 500},
@@ -43,7 +43,7 @@ class Order:
     tag: int = field(default_factory=lambda: next(_tags))
 
     def ask(self, question: str = "Tell me more.") -> str:
-        return f"{question} ASK{self.tag}Z{self.tokens}x{self.rate}{self.kind}"
+        return f"{question} ASK{self.tag}Z{self.tokens}R{self.rate}{self.kind}"
 
     @property
     def first(self) -> str:
