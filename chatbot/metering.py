@@ -6,6 +6,7 @@ import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -145,7 +146,7 @@ class Meter:
 
     def _show(self, request: Request, outcome: Outcome, earlier: str, stored: bool = False) -> None:
         call, reply = outcome.call, outcome.reply
-        shown: dict[str, object] = {"phase": "compacting", "reply": None}
+        shown: dict[str, Any] = {"phase": "compacting", "reply": None}
         if request.context:
             shown = {
                 "phase": "replying" if call.output_tokens else "waiting",

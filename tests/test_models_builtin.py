@@ -19,6 +19,7 @@ from chatbot.errors import ChatError
 from chatbot.models import download
 from chatbot.models.paced import wire
 from chatbot.models.provider import BUILT_IN_MODELS
+from tests.apps import ROOT
 from tests.needs import lacking
 from tests.standin import StandIn
 from tests.test_models_support import TOOL, ask, provider_with, stream, until
@@ -139,7 +140,7 @@ print(provider.names[0])
 """
     offline = os.environ | {"HF_HUB_OFFLINE": "1"}
     done = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, env=offline, timeout=120
+        [sys.executable, "-c", code], capture_output=True, text=True, env=offline, timeout=120, cwd=ROOT
     )
     assert (done.returncode, done.stdout.strip(), done.stderr) == (0, folder.name, "")
 
