@@ -17,7 +17,8 @@ TURNS, TOKENS, RATE = 20, 500, 50
 RAMP_SECONDS = 2
 LAG_SECONDS = 1
 GIVE_UP_SECONDS = 45
-FIRST, FEWEST, MOST = 100, 6, 1_600
+FIRST = {"ours": 200, "chainlit": 100}  # where a search begins
+FEWEST, MOST = 6, 1_600
 ARRIVING = 8  # visitors who are set up at once, before the clock starts
 ROW = "Streams held"
 
@@ -32,8 +33,8 @@ async def measure(run: Run) -> list[Table]:
     )
     held = Table(
         "Load",
-        f"The largest N tried with no error and a p95 tail lag of at most {LAG_SECONDS} s. N doubles from "
-        f"{FIRST} until it fails, then the gap is halved {'once' if run.quick else 'twice'}.",
+        f"The largest N tried with no error and a p95 tail lag of at most {LAG_SECONDS} s. N doubles or "
+        f"halves until the verdict changes, then the gap is halved {'once' if run.quick else 'twice'}.",
     )
     for way, app in (("page", "ours"), ("api", "ours"), ("chainlit", "chainlit")):
         if app not in run.apps or (app == "ours" and not run.wants(way)):
@@ -47,14 +48,14 @@ async def measure(run: Run) -> list[Table]:
         if run.n:
             await holds(run.n)
         else:
-            held.put(ROW, way, await _search(holds, 1 if run.quick else 2))
+            held.put(ROW, way, await _search(holds, FIRST[app], 1 if run.quick else 2))
     for way, name in (("page", "the page's events"), ("api", "`/chat`")):
         held.at_least(f"Twice Chainlit's, through {name}", held.get(ROW, way), held.get(ROW, "chainlit"), 2)
     return [levels] if run.n else [levels, held]
 
 
-async def _search(holds: Callable[[int], Awaitable[bool]], halvings: int) -> int:
-    good, bad, count = 0, 0, FIRST
+async def _search(holds: Callable[[int], Awaitable[bool]], count: int, halvings: int) -> int:
+    good = bad = 0
     while not (good and bad) and FEWEST <= count <= MOST:
         if await holds(count):
             good, count = count, count * 2

@@ -10,7 +10,7 @@ ROW = "Start to first page, s"
 
 
 async def measure(run: Run) -> list[Table]:
-    rounds = 2 if run.quick else 5
+    rounds = 2 if run.quick else 3
     table = Table(
         "Start",
         f"From starting the process until `GET /` has been answered: the median of {rounds} starts, with the "
