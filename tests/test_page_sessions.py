@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.pages import expect, sent, serving, turns
+from tests.pages import Page, expect, sent, serving, turns
 from tests.standin import DEFAULT_TEXT, Reply
 
 app, model, page = serving(models="qwen-plus,qwen3-max,mystery-7b")
@@ -33,17 +33,33 @@ def test_retry_edit_and_undo_are_branches(page, model):
     page.say("A vegetable")
     assert (sent(model)[1:], model.requests[-1].input_tokens) == (["A vegetable"], tokens)
     expect(page.box).to_have_value("my draft")
-    for step, shown in (("Previous", "Banana"), ("Previous", "Apple"), ("Next", "Banana")):
+    for step, shown in (
+        ("Previous", "Banana"),
+        ("Previous", "Apple"),
+        ("Next", "Banana"),
+        ("Next", "Carrot"),
+    ):
         page.button(f"{step} version").click()
         page.shows(shown)
     page.same_after_reload()
     page.button("Undo").click()
-    expect(page.box).to_have_value("A fruit")
+    expect(page.box).to_have_value("A vegetable\nmy draft")
     expect(page.questions).to_have_count(0)
     page.button("Bring back the undone turn").click()
-    page.shows("Banana")
+    page.shows("Carrot")
     expect(page.total).to_have_text(str(model.billed))
     assert len(page.rows()) == 3
+
+
+def test_each_tab_comes_back_to_its_own_session(page, app):
+    page.say("First tab")
+    other = Page(page.tab.context, app.url).load()
+    other.shows("First tab")
+    other.tab.click("#clear")
+    expect(other.questions).to_have_count(0)
+    other.say("Second tab")
+    page.same_after_reload()
+    other.same_after_reload()
 
 
 def test_history_opens_renames_searches_and_deletes(page, app):

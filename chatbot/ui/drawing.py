@@ -18,6 +18,23 @@ from chatbot.ui.views.templates import Site, render
 METER_SECONDS = 0.25  # figures that change faster than this cannot be read
 
 
+async def _echoed(snapshots: AsyncGenerator[Snapshot, None]) -> AsyncGenerator[Snapshot, None]:
+    """Repeats the last snapshot once when a stream pauses, so that the meter catches up with it."""
+    last = None
+    while True:
+        coming = asyncio.ensure_future(anext(snapshots, None))
+        try:
+            if last and last.frame and not (await asyncio.wait([coming], timeout=METER_SECONDS))[0]:
+                yield last
+            last = await coming
+        finally:
+            if coming.cancel():
+                await asyncio.wait([coming])
+        if last is None:
+            return
+        yield last
+
+
 class Drawing:
     """One event's frames. A part that has not changed keeps its value, which costs nothing on the wire."""
 
@@ -26,7 +43,7 @@ class Drawing:
         self._site = site
         self._tab = tab
         self._visitor = visitor
-        self._chat = ChatView(pieces, tab.language)
+        self._chat = ChatView(pieces, tab.language, service.core.provider.free)
         self._parts: dict[str, tuple[object, str]] = {}
 
     async def frames(self) -> AsyncGenerator[list[Any], None]:
@@ -34,7 +51,7 @@ class Drawing:
         while True:
             status = service.core.provider.status()
             watching = service.watch(tab.session_id, self._visitor, tab.pages, tab.call_pages)
-            async with aclosing(watching) as snapshots:
+            async with aclosing(watching), aclosing(_echoed(watching)) as snapshots:
                 async for snapshot in snapshots:
                     if snapshot.error and snapshot.session.id == tab.session_id:
                         tab.notice, tab.notice_in_panel = snapshot.error, False

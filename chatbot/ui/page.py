@@ -154,7 +154,8 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
         postprocess=False,
         **quiet,
     )
-    demo.load(doing("redraw"), api_name="on_load", **drawing)
+    resuming = "(tab, kept) => [tab, meteredChat.resumed(kept)]"
+    demo.load(doing("redraw"), api_name="on_load", js=resuming, **drawing)
     stop.click(doing("stop"), api_name="on_stop", **drawing)
     gr.on([clear.click, chat.clear], doing("clear"), api_name="on_clear", **drawing)
     chat.example_select(on_example, **drawing)

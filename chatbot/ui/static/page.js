@@ -4,6 +4,7 @@ window.meteredChat = (() => {
   const SEARCH_DELAY = 250;
   const REPEAT_DELAY = 2000;
   const DRAFT_KEY = "metered-chat-draft";
+  const SESSION_KEY = "metered-chat-session";
   const EXTENSIONS = { json: "json", markdown: "md", csv: "csv" };
   const $ = (selector) => document.querySelector(selector);
   const box = () => $("#message textarea");
@@ -186,7 +187,10 @@ window.meteredChat = (() => {
       $(".mc-attach").textContent = now.attach;
       $("#thinking").textContent = now.think;
     }
-    if (now.session !== before.session) meteredChat.toNewest();
+    if (now.session !== before.session) {
+      sessionStorage[SESSION_KEY] = now.session;
+      meteredChat.toNewest();
+    }
 
     // The box is emptied only once the message is stored, so a refusal or a lost connection loses nothing.
     const accepted = now.accepted && now.accepted !== before.accepted;
@@ -251,6 +255,9 @@ window.meteredChat = (() => {
         }
       });
     },
+
+    // All tabs share what the browser keeps, but a reload should bring back this tab's own session.
+    resumed: (kept) => ({ ...kept, session: sessionStorage[SESSION_KEY] ?? kept?.session }),
 
     sending(text) {
       [sent, sentAt] = [text, performance.now()];

@@ -48,8 +48,9 @@ class PieceCache:
 class ChatView:
     """Draws one event's frames; from one to the next, only the running reply is drawn again."""
 
-    def __init__(self, pieces: PieceCache, language: Language) -> None:
+    def __init__(self, pieces: PieceCache, language: Language, free: bool = False) -> None:
         self._pieces = pieces
+        self._unpriced = "free" if free else "price_unknown"
         self._language = language
         self._drawn: dict[int, tuple[Message, object, list[Entry]]] = {}
         self._growing = {"content": Blocks(), "reasoning": Blocks()}
@@ -166,7 +167,7 @@ class ChatView:
         )
         lines = []
         if made.spent_tokens:
-            cost = t("price_unknown") if made.cost is None else format_cost(made.cost, made.currency or "")
+            cost = t(self._unpriced) if made.cost is None else format_cost(made.cost, made.currency or "")
             lines.append(t("mark_cost", tokens=made.spent_tokens, cost=cost))
         if (saved := made.tokens_before - made.tokens_after) > 0:
             lines.append(t("mark_saves", tokens=saved))
