@@ -10,7 +10,7 @@ from chatbot.core import Core
 from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
 from chatbot.files.message_lists import MAX_MESSAGE_CHARS
-from chatbot.memory.compaction import checkpoint_at
+from chatbot.memory.compaction import checkpoint_at, tokens_up_to
 from chatbot.planner import Plan
 from chatbot.records import Attachment, Message, Session, Visitor
 from chatbot.store import attachments, leases, messages, sessions
@@ -27,6 +27,7 @@ class Draft:
     currency: str
     free: bool
     compacts: bool
+    summary_input: int  # about what that compaction will be billed for; 0 if it buys no summary
     dearer_tier: bool
     refusal: ChatError | None
 
@@ -103,6 +104,7 @@ def draft(core: Core, session_id: str, visitor: Visitor, text: str, replaces: in
         price.currency if price else "",
         free=core.provider.free,
         compacts=plan.cut is not None,
+        summary_input=tokens_up_to(plan.thread, plan.cut) if plan.cut and sent is plan else 0,
         dearer_tier=price is not None and price.tier(tokens) > price.tier(last),
         refusal=refusal,
     )

@@ -48,7 +48,7 @@ async def compact(
         after = await core.database.run(core.planner.plan, plan.thread.compacted(made), plan.shape)
     else:
         made.kind, made.summary = "failed", ""
-    made.tokens_before, made.tokens_after = plan.prompt.tokens, after.prompt.tokens
+    made.tokens_before, made.tokens_after = plan.prompt.standing, after.prompt.standing
     made.spent_tokens, made.created = meter.spent.tokens - before.tokens, time.time()
     if price := plan.shape.price:
         made.currency = price.currency

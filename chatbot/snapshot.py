@@ -120,7 +120,7 @@ def _latest_turns(
         messages.latest(connection, session_id, (last - first + 1) * _MESSAGES_PER_TURN, after) if tip else []
     )
     siblings: dict[int | None, list[int]] = defaultdict(list)
-    for each in sorted(questions, key=lambda each: each.id):
+    for each in questions:
         siblings[each.parent_id].append(each.id)
-    versions = {q.id: siblings[q.parent_id] for q in questions if q.active and len(siblings[q.parent_id]) > 1}
-    return shown, versions, max(siblings[tip.id if tip else None], default=None)
+    versions = {q.id: sorted(siblings[q.parent_id]) for q in questions if q.active and len(siblings[q.parent_id]) > 1}
+    return shown, versions, next(reversed(siblings[tip.id if tip else None]), None)

@@ -61,6 +61,7 @@ class Turn:
         shape = self._plan.shape
         if shape.model not in provider.names or provider.counter(shape.model).key != shape.counter.key:
             await self._replan()
+            self.feed.publish(stored=True, context=self._plan.context)
 
     async def _ready(self) -> None:
         provider = self._core.provider

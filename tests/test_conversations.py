@@ -35,6 +35,8 @@ def test_retry_edit_and_undo_are_branches_and_spent_tokens_stay_spent(chats, ser
     assert chat.said[2:] == ["changed", "answer 4"]
     chat.do(editing.switch, second)
     assert chat.said[2:] == ["second", "answer 2"]
+    chat.do(editing.undo)
+    assert chat.now.undone == second  # the version that was undone, not the newest
     assert chat.now.totals.tokens == server.billed
 
 
@@ -149,6 +151,14 @@ def test_the_draft_warns_of_a_compaction_and_a_dearer_tier(chats):
         (True, False),
         (True, True),
     ]
+
+
+def test_the_draft_says_how_much_a_summary_of_a_large_import_will_read(chats, server):
+    chat = chats(context_window_tokens=8_000)
+    chat.fill([(words(100), words(100))] * 300)
+    expected = chat.do(asking.draft, "Hello", None).summary_input
+    chat.send("Hello")
+    assert expected == pytest.approx(sum(record.input_tokens for record in server.requests[:-1]), rel=0.1)
 
 
 def test_a_file_too_large_for_the_window_is_recalled_from_and_read_in_pages(chats, server):

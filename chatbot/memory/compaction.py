@@ -55,6 +55,13 @@ def choose_cut(thread: Thread, shape: Shape, prompt: Prompt) -> Message | None:
     return done[-1][-1] if done else thread.before
 
 
+def tokens_up_to(thread: Thread, cut: Message) -> int:
+    """About how much a summary would read. Messages that were not loaded are taken to be like the rest."""
+    unloaded = thread.before.position - thread.covered if thread.before else 0
+    loaded = size_of(message for message in thread.messages if message.position <= cut.position)
+    return loaded + unloaded * size_of(thread.messages) // max(1, len(thread.messages))
+
+
 def checkpoint_at(thread: Thread, cut: Message, summary: str) -> Compaction:
     assert thread.tip is not None
     previous = thread.checkpoint

@@ -30,6 +30,11 @@ class Prompt:
     def tokens(self) -> int:
         return sum(self.parts.values())
 
+    @property
+    def standing(self) -> int:
+        """Without what was recalled, which comes and goes with the question."""
+        return self.tokens - self.parts.get("recalled", 0)
+
 
 def build_prompt(thread: Thread, shape: Shape, recall: Recall, recall_tokens: int) -> Prompt:
     """The next request. It exceeds `shape.limit` only if the question cannot fit at all."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, true, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, true, update
 
 from chatbot.records import Message
 from chatbot.store import sessions
@@ -26,10 +26,11 @@ _GET = _ALL.where(_ONE[1])
 _UPDATE = update(messages).where(*_ONE)
 _PROGRESS = _UPDATE.where(_m.status == "running")
 _INSERT = insert(messages)
+_LAST_TAKEN = (func.coalesce(_m.left_at, 0), _m.id)
 _QUESTIONS = (
     select(_m.id, _m.parent_id, _m.position, _m.active)
     .where(_MINE, _m.turn.between(bindparam("first"), bindparam("last")), _m.role == "user")
-    .order_by(_m.turn, _m.position)
+    .order_by(*_LAST_TAKEN)
 )
 
 
@@ -71,7 +72,7 @@ def pinned(connection: Connection, session_id: str, upto: int = END) -> list[Mes
 
 
 def questions(connection: Connection, session_id: str, first: int, last: int) -> Sequence[Any]:
-    """(id, parent_id, position, active) of the user messages of these turns, on every branch."""
+    """(id, parent_id, position, active) of these turns' questions on every branch, the one last left last."""
     return connection.execute(_QUESTIONS, {"session": session_id, "first": first, "last": last}).all()
 
 
@@ -139,17 +140,17 @@ def mark_failed(connection: Connection, session_id: str, question: Message) -> N
 def leave(connection: Connection, session_id: str, position: int) -> None:
     """End the current branch at this position."""
     later = (_MINE, _m.active == true(), _m.position > position)
-    connection.execute(update(messages).where(*later).values(active=False), {"session": session_id})
+    connection.execute(update(messages).where(*later).values(active=False, left_at=time.time()), {"session": session_id})
 
 
 def enter(connection: Connection, session_id: str, start: Message) -> None:
-    """Make the branch through `start` current, following the newest child at each fork."""
+    """Make the branch through `start` current, taking the way last taken at each fork."""
     leave(connection, session_id, start.position - 1)
-    links = select(_m.parent_id, _m.id).where(_MINE, _m.id > start.id).order_by(_m.id)
-    newest = {row.parent_id: row.id for row in connection.execute(links, {"session": session_id})}
+    links = select(_m.parent_id, _m.id).where(_MINE, _m.id > start.id).order_by(*_LAST_TAKEN)
+    taken = {row.parent_id: row.id for row in connection.execute(links, {"session": session_id})}
     path = [start.id]
-    while path[-1] in newest:
-        path.append(newest[path[-1]])
+    while path[-1] in taken:
+        path.append(taken[path[-1]])
     connection.execute(_UPDATE, [{"session": session_id, "message": step, "active": True} for step in path])
 
 

@@ -45,6 +45,7 @@ messages = _table(
     _required("position", Integer),
     _required("turn", Integer),
     _required("active", Boolean),
+    Column("left_at", Double),  # when it last stopped being on the current branch
     _required("pinned", Boolean),
     _required("role", String(16)),
     _required("status", String(16)),

@@ -5,16 +5,19 @@ import gc
 import ipaddress
 import os
 import socket
+import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from gradio import utils as gradio_utils
 from starlette.middleware import Middleware
 
 from chatbot.errors import SetupError
+from chatbot.locales import say
 from chatbot.service import Service
 from chatbot.settings import Settings
 from chatbot.ui.api import add_endpoints
@@ -42,6 +45,9 @@ class ChatApp(PlainBlocks):
         os.environ.setdefault("GRADIO_ANALYTICS_CACHE_FREQUENCY", str(10**9))
         # Otherwise the server takes any X-Forwarded-For from loopback at its word; `Proxies` decides that.
         os.environ.setdefault("FORWARDED_ALLOW_IPS", "")
+        # Gradio tries this import twice for every frame, and a failing one searches the disk each time.
+        if find_spec("matplotlib") is None:
+            sys.modules["matplotlib"] = None  # type: ignore[assignment]
         super().__init__(title="Metered Chat", analytics_enabled=False, fill_width=True)
         self.settings = settings
         self.service = Service(settings)
@@ -89,6 +95,7 @@ class ChatApp(PlainBlocks):
 
         if password := self.settings.password:
             given["auth"] = self.settings.username, password.get_secret_value()
+            given.setdefault("auth_message", _login_note(self.settings.username))
         looks: dict[str, Any] = {
             "theme": theme(),
             "css": page_css(),
@@ -170,6 +177,12 @@ class ChatApp(PlainBlocks):
                 sep="\n",
                 flush=True,
             )
+
+
+def _login_note(username: str) -> str:
+    """In both languages, since nothing is known of the visitor yet. A chosen user name is kept secret."""
+    entry = "page.login_guest" if username == Settings.model_fields["username"].default else "page.login"
+    return f"{say(entry, 'en')}<br>{say(entry, 'zh')}"
 
 
 def _is_loopback(host: str) -> bool:

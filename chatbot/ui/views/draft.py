@@ -6,6 +6,7 @@ from typing import Any
 from chatbot.asking import Draft, foreseen, prepare
 from chatbot.core import Core
 from chatbot.locales import Language
+from chatbot.tokens.compact import format_tokens
 from chatbot.tokens.prices import format_cost
 from chatbot.ui.views.templates import sentences, text
 
@@ -17,6 +18,8 @@ def draft_line(draft: Draft, typed: str, language: Language) -> dict[str, Any]:
     warnings = [text(language, name) for name in ("compacts", "dearer_tier") if getattr(draft, name)]
     # With nothing typed, a history that overflows is no refusal: sending makes room.
     refusal = draft.refusal if draft.refusal and (typed or draft.refusal.key != "service.too_large") else None
+    if draft.summary_input:
+        warnings.insert(1, text(language, "summary_input", tokens=format_tokens(draft.summary_input)))
     return {
         "tokens": draft.tokens,
         "line": line if draft.tokens else "",
