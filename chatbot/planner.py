@@ -4,8 +4,7 @@ Everything here blocks, so it runs on a worker thread.
 """
 
 import threading
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -46,6 +45,7 @@ class _Shelf:
     archive: Archive = field(default_factory=Archive)
     lock: threading.Lock = field(default_factory=threading.Lock)
     checked: int = 0  # the revision at which the archive was last known to be on the current branch
+    last: tuple[object, Recalled | None] = None, None  # the last search, and what it found
 
 
 class Planner:
@@ -104,11 +104,6 @@ class Planner:
         """Search the branch up to this position, and the large files."""
         if not upto and all(file.inline for file in thread.files):
             return None
-        with self.archive(thread, upto) as archive:
-            return archive.recall(question, budget, shape.counter.text, skip)
-
-    @contextmanager
-    def archive(self, thread: Thread, upto: int) -> Iterator[Archive]:
         session = thread.session
         key = session.id, session.created
         with self._lock:
@@ -118,7 +113,11 @@ class Planner:
                 self._stock(shelf, thread, upto)
                 with self._lock:
                     self._shelves[key] = shelf  # weighed again
-            yield shelf.archive
+            # A message is usually sent just as its draft was last priced.
+            asked = session.revision, upto, question, budget, shape.counter.key, frozenset(skip)
+            if shelf.last[0] != asked:
+                shelf.last = asked, shelf.archive.recall(question, budget, shape.counter.text, skip)
+            return shelf.last[1]
 
     def forget(self, session: Session) -> None:
         with self._lock:

@@ -122,5 +122,7 @@ def _latest_turns(
     siblings: dict[int | None, list[int]] = defaultdict(list)
     for each in questions:
         siblings[each.parent_id].append(each.id)
-    versions = {q.id: sorted(siblings[q.parent_id]) for q in questions if q.active and len(siblings[q.parent_id]) > 1}
+    versions = {
+        q.id: sorted(siblings[q.parent_id]) for q in questions if q.active and len(siblings[q.parent_id]) > 1
+    }
     return shown, versions, next(reversed(siblings[tip.id if tip else None]), None)

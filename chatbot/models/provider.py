@@ -64,8 +64,8 @@ class Provider(ABC):
         self._loading: Future[ChatError | None] | None = None
         self._models: dict[str, BaseChatModel] = {}
 
-    def start(self) -> None:
-        self._begin(again=False)
+    def start(self) -> Future[ChatError | None]:
+        return self._begin(again=False)
 
     def status(self) -> Status:
         return self._status

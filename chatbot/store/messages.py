@@ -140,7 +140,9 @@ def mark_failed(connection: Connection, session_id: str, question: Message) -> N
 def leave(connection: Connection, session_id: str, position: int) -> None:
     """End the current branch at this position."""
     later = (_MINE, _m.active == true(), _m.position > position)
-    connection.execute(update(messages).where(*later).values(active=False, left_at=time.time()), {"session": session_id})
+    connection.execute(
+        update(messages).where(*later).values(active=False, left_at=time.time()), {"session": session_id}
+    )
 
 
 def enter(connection: Connection, session_id: str, start: Message) -> None:

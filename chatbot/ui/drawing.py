@@ -18,23 +18,6 @@ from chatbot.ui.views.templates import Site, render
 METER_SECONDS = 0.25  # figures that change faster than this cannot be read
 
 
-async def _echoed(snapshots: AsyncGenerator[Snapshot, None]) -> AsyncGenerator[Snapshot, None]:
-    """Repeats the last snapshot once when a stream pauses, so that the meter catches up with it."""
-    last = None
-    while True:
-        coming = asyncio.ensure_future(anext(snapshots, None))
-        try:
-            if last and last.frame and not (await asyncio.wait([coming], timeout=METER_SECONDS))[0]:
-                yield last
-            last = await coming
-        finally:
-            if coming.cancel():
-                await asyncio.wait([coming])
-        if last is None:
-            return
-        yield last
-
-
 class Drawing:
     """One event's frames. A part that has not changed keeps its value, which costs nothing on the wire."""
 
@@ -45,13 +28,14 @@ class Drawing:
         self._visitor = visitor
         self._chat = ChatView(pieces, tab.language, service.core.provider.free)
         self._parts: dict[str, tuple[object, str]] = {}
+        self._meter_behind = False
 
     async def frames(self) -> AsyncGenerator[list[Any], None]:
         service, tab = self._service, self._tab
         while True:
             status = service.core.provider.status()
             watching = service.watch(tab.session_id, self._visitor, tab.pages, tab.call_pages)
-            async with aclosing(watching), aclosing(_echoed(watching)) as snapshots:
+            async with aclosing(watching), aclosing(self._echoed(watching)) as snapshots:
                 async for snapshot in snapshots:
                     if snapshot.error and snapshot.session.id == tab.session_id:
                         tab.notice, tab.notice_in_panel = snapshot.error, False
@@ -66,12 +50,30 @@ class Drawing:
         """For when the session cannot be read."""
         return render("tray", self._tab.language, tab=self._tab, now=None)
 
+    async def _echoed(self, snapshots: AsyncGenerator[Snapshot, None]) -> AsyncGenerator[Snapshot, None]:
+        """Repeats a snapshot if the stream pauses while the meter is behind it."""
+        now = await anext(snapshots, None)
+        while now:
+            yield now
+            if not self._meter_behind:
+                now = await anext(snapshots, None)
+                continue
+            coming = asyncio.ensure_future(anext(snapshots, None))
+            try:
+                if not (await asyncio.wait([coming], timeout=METER_SECONDS))[0]:
+                    yield now
+                now = await coming
+            finally:
+                if coming.cancel():
+                    await asyncio.wait([coming])
+
     async def _draw(self, now: Snapshot) -> list[Any]:
         tab, core, frame = self._tab, self._service.core, now.frame
         status = core.provider.status()
         phase = (frame.phase, frame.place, frame.edition) if frame else object()
         stored = frame.edition if frame else now.session.revision, now.running, status
         meter = phase, int(time.monotonic() / METER_SECONDS)
+        self._meter_behind = not self._stale("meter", meter)
         if self._stale("panel", stored):
             self._parts["panel"] = stored, await self._panel(now)
         shared = {"tab": tab, "now": now, "site": self._site, "core": core, "status": status}

@@ -1,16 +1,12 @@
 """The app as a Blocks that is safe however it is launched: by the command, a Space or a script."""
 
 import asyncio
-import gc
 import ipaddress
 import os
 import socket
-import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from gradio import utils as gradio_utils
@@ -29,6 +25,7 @@ from chatbot.ui.plain_blocks import PlainBlocks
 from chatbot.ui.routes import page_routes
 from chatbot.ui.terminal import limits_text
 from chatbot.ui.theme import theme
+from chatbot.ui.tuning import tune, warm_up
 from chatbot.ui.views.templates import Site
 
 DEFAULT_PORT = 7860
@@ -40,14 +37,9 @@ FAREWELL_SECONDS = 0.5  # for the last frame of a turn that was cut short to rea
 
 class ChatApp(PlainBlocks):
     def __init__(self, settings: Settings) -> None:
-        # Gradio sums up all past events with pandas after each one, even with monitoring off.
-        os.environ.setdefault("GRADIO_ANALYTICS_MAX_EVENTS", "1")
-        os.environ.setdefault("GRADIO_ANALYTICS_CACHE_FREQUENCY", str(10**9))
+        tune()
         # Otherwise the server takes any X-Forwarded-For from loopback at its word; `Proxies` decides that.
         os.environ.setdefault("FORWARDED_ALLOW_IPS", "")
-        # Gradio tries this import twice for every frame, and a failing one searches the disk each time.
-        if find_spec("matplotlib") is None:
-            sys.modules["matplotlib"] = None  # type: ignore[assignment]
         super().__init__(title="Metered Chat", analytics_enabled=False, fill_width=True)
         self.settings = settings
         self.service = Service(settings)
@@ -152,17 +144,11 @@ class ChatApp(PlainBlocks):
     async def _lifespan(self, _app: object) -> AsyncIterator[None]:
         self._loop = asyncio.get_running_loop()
         await self.service.start()
-        threading.Thread(target=self._load_the_rest, name="warm-up", daemon=True).start()
+        threading.Thread(
+            target=warm_up, args=[self.service.core.provider], name="warm-up", daemon=True
+        ).start()
         yield
         await self.service.close()
-
-    def _load_the_rest(self) -> None:
-        """Behind the page, so that it opens at once and the first turn finds everything loaded."""
-        provider = self.service.core.provider
-        provider.counter(provider.names[0])
-        import_module("pandas")
-        provider.start()
-        gc.freeze()  # or each full collection walks every imported module, and all streams pause
 
     def _found_proxy(self) -> None:
         """A request came through a proxy or a tunnel that start-up could not see."""
