@@ -11,7 +11,8 @@ run: .venv/installed-run
 test: .venv/installed-test
 	.venv/bin/python -m pytest $(ARGS)
 
-bench: .venv/installed-test
+bench: .venv/installed-run
+	.venv/bin/python -m pip install -q -e ".[bench]"
 	.venv/bin/python -m benchmarks $(ARGS)
 
 lint: .venv/installed-dev

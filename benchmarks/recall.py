@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
 
+from chatbot import transfer
 from chatbot.records import Message, Visitor
 from chatbot.service import Service
 from chatbot.settings import load_settings
@@ -97,7 +98,8 @@ async def measure(conversations: list[Conversation], window: int, **settings: ob
 
 async def ask(service: Service, conversation: Conversation, window: int) -> list[float]:
     session_id = str(uuid.uuid4())
-    await service.import_messages(
+    await service.run(
+        transfer.import_messages,
         session_id,
         Visitor("bench"),
         [Message(message.role, message.content) for message in conversation.messages],

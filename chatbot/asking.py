@@ -1,6 +1,6 @@
 """What sending a message would do, and the transaction that accepts it. A refused message changes nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from sqlalchemy import Connection
@@ -40,11 +40,14 @@ def prepare(core: Core, session_id: str, text: str, replaces: int | None = None)
     """The plan for this message as the next turn, or as a new branch in place of an earlier question."""
     if len(text) > MAX_MESSAGE_CHARS:
         raise ChatError("service.message_too_long", length=len(text), most=MAX_MESSAGE_CHARS)
-    question, upto = Message("user", storable(text)), messages.END
+    question, upto, carried = Message("user", storable(text)), messages.END, []
     if replaces is not None:
         with core.database.reading() as connection:
-            old = messages.get(connection, session_id, replaces)
-        if old is None or old.role != "user" or not old.active:
+            old = messages.reachable_question(connection, session_id, replaces)
+            carried = [
+                file for file in attachments.listed(connection, session_id) if replaces in file.questions
+            ]
+        if old is None:
             raise ChatError("service.no_such_message")
         question.preface, question.notes, upto = old.preface, old.notes, old.position - 1
     thread, shape = core.planner.load(session_id, upto)
@@ -55,6 +58,10 @@ def prepare(core: Core, session_id: str, text: str, replaces: int | None = None)
     if not question.sendable:
         return core.planner.plan(thread, shape)
     messages.chain(thread.tip, [question], thread.session.last_id)
+    if carried or waiting:
+        going = [replace(file, questions=[*file.questions, question.id]) for file in (*carried, *waiting)]
+        thread = replace(thread, files=[*(file for file in thread.files if file.sent), *going])
+        shape = core.planner.shape(thread.session, thread.files)
     question.count(shape.counter)
     return core.planner.plan(thread.asked(question), shape)
 
@@ -71,6 +78,10 @@ def foreseen(core: Core, plan: Plan) -> Plan:
     if plan.cut and core.settings.memory == "window":
         return core.planner.plan(plan.thread.compacted(checkpoint_at(plan.thread, plan.cut, "")), plan.shape)
     return plan
+
+
+def as_sent(core: Core, session_id: str, text: str, replaces: int | None = None) -> Plan:
+    return foreseen(core, prepare(core, session_id, text, replaces))
 
 
 def require_fit(plan: Plan) -> None:
@@ -129,13 +140,14 @@ def accept(
         raise Changed
     if question:
         _require_means(connection, core, sent, visitor)
-    core.budget.admit(connection, payer(session, visitor), messages.size(question) if question else 0)
+        core.budget.admit_bytes(connection, payer(session, visitor), messages.size(question))
+    core.budget.admit_request(connection, payer(session, visitor))
     core.budget.admit_turn(connection, payer(session, visitor))
     leases.take(connection, lease)
     if question:
         messages.leave(connection, session.id, question.position - 1)
         messages.put(connection, session.id, [question])
-        attachments.mark_sent(connection, session.id, [file for file in thread.files if not file.sent])
+        attachments.mark_sent(connection, session.id, thread.files, question.id)
         if not session.title:
             sessions.touch(connection, session.id, title=title_of(question))
 

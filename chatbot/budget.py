@@ -78,15 +78,16 @@ class Budget:
             "amount": min(most, left.tokens if left else most),
         }
 
-    def admit(self, connection: Connection, visitor: Visitor, stores: int) -> None:
-        """Count one request, which adds this many bytes."""
+    def admit_request(self, connection: Connection, visitor: Visitor) -> None:
         if limits := _scopes(visitor, self.requests_per_minute):
             minute = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M")
             meters.lock(connection)
             if _tightest(connection, minute, limits).tokens < 1:
                 raise ChatError("budget.rate")
             meters.add(connection, minute, list(limits), 1)
-        if stores and (limits := _scopes(visitor, self.visitor_stored_mb, self.stored_mb)):
+
+    def admit_bytes(self, connection: Connection, visitor: Visitor, stores: int) -> None:
+        if limits := _scopes(visitor, self.visitor_stored_mb, self.stored_mb):
             meters.lock(connection)
             held = dict(
                 zip(("visitor", "address", "app"), sessions.stored_bytes(connection, visitor), strict=True)

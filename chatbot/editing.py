@@ -1,5 +1,6 @@
 """Changes to a session that call no model. Each blocks, and is one transaction."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from chatbot.files.attachments import clean_name
 from chatbot.files.decoding import storable
 from chatbot.memory.compaction import choose_cut
 from chatbot.memory.thread import size_of
-from chatbot.options import Options
+from chatbot.options import Options, Shape
 from chatbot.records import Attachment, Message, Session, Visitor
 from chatbot.store import attachments, compactions, leases, messages, sessions
 
@@ -27,7 +28,7 @@ MAX_FILES = 20
 def changing(
     core: Core, session_id: str, visitor: Visitor, stores: int = 0, idle: bool = True
 ) -> Iterator[tuple[Connection, Session]]:
-    """Only a change that stores something may create the session, and only it counts toward the limits."""
+    """Only a change that stores something may create the session, or be refused for lack of storage."""
     with core.database.writing() as connection:
         session = sessions.claim(connection, session_id, visitor)
         if session.revision == 1 and not stores:
@@ -35,14 +36,14 @@ def changing(
         if idle and leases.get(connection, session_id):
             raise ChatError("service.busy")
         if stores:
-            core.budget.admit(connection, payer(session, visitor), stores)
+            core.budget.admit_bytes(connection, payer(session, visitor), stores)
         yield connection, session
 
 
 def admit(core: Core, session_id: str, visitor: Visitor) -> None:
     """Count a request before costly work, such as reading an upload, that may end without any change."""
     with core.database.writing() as connection:
-        core.budget.admit(connection, payer(sessions.get(connection, session_id), visitor), 0)
+        core.budget.admit_request(connection, payer(sessions.get(connection, session_id), visitor))
 
 
 def message(core: Core, session_id: str, message_id: int) -> Message:
@@ -72,12 +73,12 @@ def rename(core: Core, session_id: str, visitor: Visitor, title: str) -> None:
         sessions.touch(connection, session_id, title=title)
 
 
-def undo(core: Core, session_id: str, visitor: Visitor) -> Message:
+def undo(core: Core, session_id: str, visitor: Visitor, question_id: int) -> Message:
     """Step back to before the last question, which is given back. Its branch stays stored."""
     with changing(core, session_id, visitor) as (connection, _):
         tip = messages.tip(connection, session_id)
         question = messages.question_of(connection, session_id, tip.turn) if tip else None
-        if question is None:
+        if question is None or question.id != question_id:
             raise ChatError("service.no_such_message")
         messages.leave(connection, session_id, question.position - 1)
         return question
@@ -86,9 +87,8 @@ def undo(core: Core, session_id: str, visitor: Visitor) -> Message:
 def switch(core: Core, session_id: str, visitor: Visitor, question_id: int) -> None:
     """Go to another version of a question, or back to one that was undone."""
     with changing(core, session_id, visitor) as (connection, _):
-        question = _existing(connection, session_id, question_id)
-        parent = _existing(connection, session_id, question.parent_id) if question.parent_id else None
-        if question.role != "user" or (parent and not parent.active):
+        question = messages.reachable_question(connection, session_id, question_id)
+        if question is None:
             raise ChatError("service.no_such_message")
         messages.enter(connection, session_id, question)
 
@@ -100,15 +100,16 @@ def pin(core: Core, session_id: str, visitor: Visitor, message_id: int, pinned: 
         if pinned:
             if chosen.role == "tool" or not (chosen.active and chosen.sendable):
                 raise ChatError("service.no_such_message")
-            pins = [each for each in messages.pinned(connection, session_id) if each.id != message_id] + [
-                chosen
-            ]
-            for each in pins:
-                each.count(shape.counter)
-            room = shape.limit // 2 - shape.counter.text(shape.system_prompt)
-            if size_of(pins) > room:
-                raise ChatError("service.pins_too_large", needed=size_of(pins), most=max(0, room))
+            others = (each for each in messages.pinned(connection, session_id) if each.id != message_id)
+            require_pins_fit([*others, chosen], shape)
         messages.save(connection, [(thread.session.id, replace(chosen, pinned=pinned))], "pinned")
+
+
+def require_pins_fit(pins: Sequence[Message], shape: Shape) -> None:
+    needed = sum(shape.counter.message(each.wire()) for each in pins)
+    room = max(0, shape.limit // 2 - shape.counter.text(shape.system_prompt))
+    if needed > room:
+        raise ChatError("service.pins_too_large", needed=needed, most=room)
 
 
 def can_compact(core: Core, session_id: str) -> bool:
@@ -173,14 +174,15 @@ def detach(core: Core, session_id: str, visitor: Visitor, file_id: int) -> None:
             attachments.remove(connection, session_id, file)
 
 
-def erase(core: Core, session_ids: Sequence[str]) -> None:
+def erase(core: Core, session_ids: Sequence[str], idle_since: float = math.inf) -> None:
     for session_id in session_ids:
         with core.database.writing() as connection:
             sessions.touch(connection, session_id)
             if leases.get(connection, session_id):
                 raise ChatError("service.busy")
             session = sessions.get(connection, session_id)
-            sessions.erase(connection, session)
+            if session.updated < idle_since:
+                sessions.erase(connection, session)
         core.planner.forget(session)
     core.database.scrub()
 

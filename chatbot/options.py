@@ -33,7 +33,7 @@ class Options(BaseModel):
     thinking: bool | None = None
     tools: bool | None = None
     token_cap: int | None = Field(None, ge=1, le=10**12)
-    cost_cap: Decimal | None = Field(None, gt=0, le=10**6)
+    cost_cap: Decimal | None = Field(None, ge=Decimal("0.000001"), le=10**6, decimal_places=12)
 
     @classmethod
     def checked(cls, values: Any) -> "Options":
@@ -106,7 +106,10 @@ class Shaper:
         model = self._model(options)
         spec = self._catalogue.spec(model)
         window = self._window(model, options.context_window_tokens)
-        wanted = options.max_reply_tokens or settings.max_reply_tokens or min(DEFAULT_REPLY, window // 8)
+        usual = (
+            DEFAULT_REPLY if spec.max_output else DEFAULT_REPLY // 2
+        )  # an unknown model may be a small one
+        wanted = options.max_reply_tokens or settings.max_reply_tokens or min(usual, window // 8)
         reply = min(wanted, spec.max_output or wanted, _output_ceiling(window))
         can_think = provider.can_think and (spec.thinking or not spec.known)
         thinking = 0

@@ -27,6 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     from chatbot.core import Core
     from chatbot.store import sessions
 
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # not every terminal has Chinese
     core = Core(load_settings())
     try:
         with core.database.reading() as connection:

@@ -44,7 +44,7 @@ class Plan:
 class _Shelf:
     archive: Archive = field(default_factory=Archive)
     lock: threading.Lock = field(default_factory=threading.Lock)
-    checked: int = 0  # the revision at which the archive was last known to be on the current branch
+    holds: object = None  # the revision, last position and files that it was last stocked for
     last: tuple[object, Recalled | None] = None, None  # the last search, and what it found
 
 
@@ -72,7 +72,7 @@ class Planner:
                 shape = self.shape(session, thread.files)
                 if key == _key(session, shape, upto):
                     return replace(thread, session=session), shape
-            files = attachments.listed(connection, session_id)
+            files = attachments.on_branch(connection, session_id, upto)
             shape = self.shape(session, files)
             thread = self._read(connection, session, files, shape, upto)
         if session.revision:
@@ -83,13 +83,10 @@ class Planner:
     def plan(self, thread: Thread, shape: Shape) -> Plan:
         settings = self._settings
         prompt = build_prompt(thread, shape, partial(self.recall, thread, shape), settings.recall_tokens)
-        due = thread.asking and compaction.is_due(thread, shape, prompt, settings)
         context = Context(
             prompt.parts, compaction.next_trigger(thread, shape, prompt, settings), prompt.left_out
         )
-        return Plan(
-            thread, shape, prompt, context, compaction.choose_cut(thread, shape, prompt) if due else None
-        )
+        return Plan(thread, shape, prompt, context, compaction.due_cut(thread, shape, prompt, settings))
 
     def current(self, session_id: str) -> Plan:
         plan = self.plan(*self.load(session_id))
@@ -107,14 +104,17 @@ class Planner:
         session = thread.session
         key = session.id, session.created
         with self._lock:
-            shelf = self._shelves.setdefault(key, _Shelf())
+            if (shelf := self._shelves.get(key)) is None:
+                shelf = self._shelves[key] = _Shelf()
+        large = frozenset(file.id for file in thread.files if not file.inline)
         with shelf.lock:
-            if shelf.checked != session.revision or shelf.archive.last_position != upto:
-                self._stock(shelf, thread, upto)
+            if shelf.holds != (wanted := (session.revision, upto, large)):
+                self._stock(shelf, session.id, upto, large)
+                shelf.holds = wanted
                 with self._lock:
                     self._shelves[key] = shelf  # weighed again
             # A message is usually sent just as its draft was last priced.
-            asked = session.revision, upto, question, budget, shape.counter.key, frozenset(skip)
+            asked = wanted, question, budget, shape.counter.key, frozenset(skip)
             if shelf.last[0] != asked:
                 shelf.last = asked, shelf.archive.recall(question, budget, shape.counter.text, skip)
             return shelf.last[1]
@@ -124,9 +124,7 @@ class Planner:
             self._threads.pop(session.id, None)
             self._shelves.pop((session.id, session.created), None)
 
-    def _stock(self, shelf: _Shelf, thread: Thread, upto: int) -> None:
-        session_id = thread.session.id
-        large = {file.id for file in thread.files if not file.inline}
+    def _stock(self, shelf: _Shelf, session_id: str, upto: int, large: frozenset[int]) -> None:
         if shelf.archive.file_ids - large:
             shelf.archive = Archive()
         archive = shelf.archive
@@ -142,7 +140,6 @@ class Planner:
         archive.extend(added)
         for file in filter(None, files):
             archive.add_file(file)
-        shelf.checked = thread.session.revision
 
     def _read(
         self, connection: Connection, session: Session, files: list[Attachment], shape: Shape, upto: int

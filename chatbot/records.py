@@ -140,7 +140,11 @@ class Attachment:
     tokens: int
     id: int = 0
     inline: bool = True  # False: too large to send, so it is recalled from and read in pages
-    sent: bool = False
+    questions: list[int] = field(default_factory=list)  # the versions of the message that it was sent with
+
+    @property
+    def sent(self) -> bool:
+        return bool(self.questions)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,11 +7,12 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
 
-from chatbot import asking, editing, transfer
+from chatbot import asking, editing
 from chatbot.budget import forget_old_meters
 from chatbot.core import Core
-from chatbot.errors import ChatError, StoreError
+from chatbot.errors import ChatError
 from chatbot.events import Feed, Frame
 from chatbot.files.decoding import storable
 from chatbot.memory.prompt import Prompt
@@ -45,6 +46,7 @@ class Service:
         self._started: asyncio.Future[None] | None = None
         self._tidying: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
+        self._foreseeing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._closing = False
 
     async def start(self) -> None:
@@ -69,6 +71,11 @@ class Service:
         """Run a blocking use case, such as those in `editing` and `transfer`, off the event loop."""
         await self.start()
         return await self.core.database.run(work, self.core, *args)
+
+    async def foresee(self, work: Callable[..., T], session_id: str, *args: Any) -> T:
+        """As `run`, for work that may wait while a session is indexed. One session takes one thread."""
+        async with self._foreseeing.setdefault(session_id, asyncio.Lock()):
+            return await self.run(work, session_id, *args)
 
     async def send(
         self, session_id: str, visitor: Visitor, text: str, replaces: int | None = None
@@ -97,7 +104,7 @@ class Service:
                     break
 
     async def preview(self, session_id: str, text: str) -> Prompt:
-        plan = await self.run(lambda core: asking.foreseen(core, asking.prepare(core, session_id, text)))
+        plan = await self.foresee(asking.as_sent, session_id, text)
         asking.require_fit(plan)
         return plan.prompt
 
@@ -142,9 +149,6 @@ class Service:
         """The visitor's own, each with its total."""
         return await self.core.database.read(sessions.listed, visitor.id, storable(search), LISTED_SESSIONS)
 
-    async def import_messages(self, session_id: str, visitor: Visitor, said: list[Message]) -> None:
-        await self.run(transfer.import_messages, session_id, visitor, said)
-
     async def delete(self, session_id: str) -> None:
         await self.stop(session_id)
         await self.run(editing.erase, [session_id])
@@ -163,7 +167,7 @@ class Service:
             if self._closing:
                 raise ChatError("service.shutting_down")
             with suppress(asking.Changed):
-                plan, sent = await self.run(_plans, session_id, text, replaces)
+                plan, sent = await self.foresee(_plans, session_id, text, replaces)
                 who = asking.payer(plan.thread.session, visitor)
                 lease = Lease(
                     session_id,
@@ -185,14 +189,11 @@ class Service:
     async def _tidy(self) -> None:
         days = self.core.settings.retention_days
         while True:
-            with suppress(StoreError):
+            moment = time.time() - days * 86_400 if days else 0
+            with suppress(ChatError):  # the store is away, or a session has just come back to life
                 await self.core.database.write(forget_old_meters)
-                while days and (
-                    old := await self.core.database.read(
-                        sessions.idle_since, time.time() - days * 86_400, 100
-                    )
-                ):
-                    await self.run(editing.erase, old)
+                while days and (old := await self.core.database.read(sessions.idle_since, moment, 100)):
+                    await self.run(editing.erase, old, moment)
             await asyncio.sleep(TIDY_SECONDS)
 
 

@@ -73,7 +73,7 @@ def read_snapshot(
     plan = None if frame else core.planner.current(session_id)
     with core.database.reading() as connection:
         session = sessions.get(connection, session_id)
-        files = plan.thread.files if plan else attachments.listed(connection, session_id)
+        files = plan.thread.files if plan else attachments.on_branch(connection, session_id)
         shown, versions, undone = _latest_turns(connection, session_id, pages)
         marks = compactions.latest(connection, session_id, max(len(shown), call_pages * PAGE_CALLS // 2))
         calls = ledger.latest(connection, session_id, call_pages * PAGE_CALLS + 1)

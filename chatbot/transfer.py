@@ -1,11 +1,12 @@
 """Sessions in and out. An import is all or nothing, and touches no budget. Everything here blocks."""
 
+import io
 import json
 from typing import Any, Literal
 
 from chatbot.asking import title_of
 from chatbot.core import Core
-from chatbot.editing import MAX_FILES, MAX_TITLE_CHARS, changing
+from chatbot.editing import MAX_FILES, MAX_TITLE_CHARS, changing, require_pins_fit
 from chatbot.errors import ChatError
 from chatbot.files import export, reports
 from chatbot.files.export import Whole
@@ -54,7 +55,12 @@ def document(core: Core, session_id: str) -> dict[str, Any]:
 
 def exported(core: Core, session_id: str, form: Form, language: Language = "en") -> bytes:
     if form == "json":
-        return json.dumps(document(core, session_id), ensure_ascii=False).encode()
+        # Piece by piece: `dumps` would hold the interpreter, and so every stream, until it was done.
+        out = io.BytesIO()
+        out.writelines(
+            map(str.encode, json.JSONEncoder(ensure_ascii=False).iterencode(document(core, session_id)))
+        )
+        return out.getvalue()
     with core.database.reading() as connection:
         if form == "csv":
             return reports.usage_csv(ledger.everything(connection, session_id))
@@ -65,6 +71,8 @@ def exported(core: Core, session_id: str, form: Form, language: Language = "en")
 def _store(core: Core, session_id: str, visitor: Visitor, given: Whole) -> None:
     if len(given.files) > MAX_FILES:
         raise ChatError("service.too_many_files", most=MAX_FILES)
+    pins = [message for message in given.messages if message.pinned and message.active]
+    require_pins_fit(pins, core.shaper.shape(Options(**given.options), ()))
     size = sum(map(messages.size, given.messages)) + sum(map(attachments.size, given.files))
     size += sum(messages.ROW_BYTES + len(made.summary.encode()) for made in given.compactions)
     extra = sum(messages.ROW_BYTES + len(call.model.encode()) for call in given.calls) + len(

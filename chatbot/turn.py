@@ -14,7 +14,7 @@ from chatbot.core import Core
 from chatbot.desk import SessionDesk
 from chatbot.errors import ChatError, ModelError, StoreError
 from chatbot.events import Feed, Frame, Stopped
-from chatbot.memory.compaction import choose_cut
+from chatbot.memory.compaction import choose_cut, is_worth_it
 from chatbot.metering import Meter, Outcome, Request
 from chatbot.planner import Plan
 from chatbot.records import Message, Purpose
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 EXCERPT_CHARS = 100
 PROGRESS_SECONDS = 0.3
+MODEST_REPLY_TOKENS = 1_024
 _FRAMING = 16  # tokens around one tool result
 
 
@@ -96,18 +97,26 @@ class Turn:
         except ModelError as error:
             if error.key != "models.too_long" or not error.rejected:
                 raise
-            refused = self._plan
-            if cut := choose_cut(refused.thread, refused.shape, refused.prompt):
-                await self._compact(cut)
-            if self._plan.prompt.tokens >= refused.prompt.tokens:
-                reserve = refused.shape.window - refused.shape.limit
-                await self._reshape(window=reserve + refused.prompt.tokens // 2)
-            if (
-                self._plan.prompt.tokens >= refused.prompt.tokens
-                or self._plan.prompt.tokens > self._plan.shape.limit
-            ):
+            if not await self._shrink():
                 raise
             return await self._call(purpose)
+
+    async def _shrink(self) -> bool:
+        """The server's window is smaller than we took it to be. Says whether a smaller request was found."""
+        refused = self._plan
+        cut = choose_cut(refused.thread, refused.shape, refused.prompt)
+        if cut and is_worth_it(refused.thread, cut, self._core.settings):
+            await self._compact(cut)
+        reply = min(refused.shape.reply_tokens, MODEST_REPLY_TOKENS)
+        thinking = min(refused.shape.thinking_budget, reply)
+        compacted = self._plan.prompt.tokens < refused.prompt.tokens
+        limit = refused.shape.limit if compacted else refused.prompt.tokens // 2
+        await self._reshape(reply_tokens=reply, thinking_budget=thinking, window=limit + reply + thinking)
+        if (
+            self._plan.prompt.tokens > limit
+        ):  # the question alone is more than half, so only the reply shrinks
+            await self._reshape(window=self._plan.prompt.tokens + reply + thinking)
+        return self._plan.prompt.tokens + reply < refused.prompt.tokens + refused.shape.reply_tokens
 
     def _call(self, purpose: Purpose) -> Awaitable[Outcome]:
         plan, prompt = self._plan, self._plan.prompt
@@ -176,7 +185,9 @@ class Turn:
         except StoreError as fault:
             error = error or fault
         finally:
-            del self._core.keeper.running[self._lease.session_id]
+            running, session_id = self._core.keeper.running, self._lease.session_id
+            if running.get(session_id) == (self._lease, self.feed):  # the next turn may have begun already
+                del running[session_id]
             self.feed.publish(stored=True, phase="done", context=context, error=error)
 
     def _release(self, connection: Connection, error: ChatError | None) -> None:
@@ -187,4 +198,11 @@ class Turn:
             )
             # Sent again, either turn would only fail again or stand twice in the prompt.
             if error.key == "models.moderation" or not answered:
-                messages.mark_failed(connection, session_id, question)
+                first = question
+                # Unanswered questions before it were part of the same message, and may be the flagged part.
+                while error.key == "models.moderation" and (
+                    (before := messages.tip(connection, session_id, first.position - 1))
+                    and (before.role == "user" or not before.sendable)
+                ):
+                    first = before
+                messages.mark_failed(connection, session_id, first)

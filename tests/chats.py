@@ -3,7 +3,7 @@
 import asyncio
 import threading
 
-from chatbot import transfer
+from chatbot import editing, transfer
 from chatbot.records import Message, Visitor
 from chatbot.service import Service
 from chatbot.settings import load_settings
@@ -67,6 +67,10 @@ class Chat:
         frames = self.chats.wait(self.service.compact(self.id, self.visitor))
         return frames and self._follow(frames).result(60)
 
+    def undo(self):
+        last = max((message.id for message in self.history if message.role == "user"), default=0)
+        return self.do(editing.undo, last)
+
     def stop(self):
         self.chats.wait(self.service.stop(self.id))
 
@@ -83,7 +87,7 @@ class Chat:
             for turn in turns
             for role, text in zip(("user", "assistant"), turn, strict=True)
         ]
-        self.chats.wait(self.service.import_messages(self.id, self.visitor, said))
+        self.do(transfer.import_messages, said)
 
     def do(self, change, *arguments):
         """Run a function of `editing`, `transfer` or `asking` that takes the session id and the visitor."""

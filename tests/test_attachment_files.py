@@ -48,7 +48,7 @@ def refusal(name, data):
     return caught.value.key
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gbk"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -150,3 +150,11 @@ def test_the_pdf_reader_gets_no_key(monkeypatch):
 )
 def test_names_are_safe_to_show(name, clean):
     assert clean_name(name) == clean
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_is_read_with_its_mark_and_refused_by_name_without(encoding):
+    text = "Notes: 会议定在周五\n"
+    assert read_attachment("a.txt", f"\ufeff{text}".encode(encoding)) == text
+    with pytest.raises(ChatError, match="unknown encoding"):
+        read_attachment("a.txt", text.encode(encoding))

@@ -268,3 +268,10 @@ def test_500_turns_in_a_strict_window(chats, server):
     assert {record.status for record in server.requests} == {200}
     assert chat.now.totals.tokens == server.billed
     assert chat.said[::2] == questions and len(chat.said) == 1000
+
+
+def test_a_paste_in_a_short_chat_buys_no_summary_of_nothing(chats, server):
+    chat = chats()
+    for text in ("hi", "can you read a paper?", words(22_000), "and?"):
+        chat.send(text)
+    assert not summaries(server)

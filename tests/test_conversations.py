@@ -29,13 +29,13 @@ def test_retry_edit_and_undo_are_branches_and_spent_tokens_stay_spent(chats, ser
     chat.send("changed", replaces=chat.history[2].id)
     assert "second" not in text_of(server.requests[-1])
     assert len(chat.now.versions[chat.history[2].id]) == 3
-    assert chat.do(editing.undo).content == "changed"
+    assert chat.undo().content == "changed"
     assert chat.said == ["first", "answer 1"]
     chat.do(editing.switch, chat.now.undone)
     assert chat.said[2:] == ["changed", "answer 4"]
     chat.do(editing.switch, second)
     assert chat.said[2:] == ["second", "answer 2"]
-    chat.do(editing.undo)
+    chat.undo()
     assert chat.now.undone == second  # the version that was undone, not the newest
     assert chat.now.totals.tokens == server.billed
 
@@ -144,7 +144,7 @@ def test_the_draft_is_what_is_then_sent_with_recall_and_attachments(chats, serve
 
 def test_the_draft_warns_of_a_compaction_and_a_dearer_tier(chats):
     chat = chats(context_window_tokens=200_000)
-    chat.fill([("Hello", "Hi")] * 3)
+    chat.fill([(words(200), "Hi")] * 3)
     short, long, longer = (chat.do(asking.draft, words(size), None) for size in (10, 21_000, 130_000))
     assert [(d.compacts, d.dearer_tier) for d in (short, long, longer)] == [
         (False, False),
@@ -192,3 +192,34 @@ def test_a_removed_file_is_not_sent_or_recalled(chats):
     assert "OTTER-9" in str(chat.preview("vault?").wire)
     chat.do(editing.detach, chat.now.waiting_files[0].id)
     assert chat.preview("vault?").wire[-1]["content"] == "vault?"
+
+
+def test_a_large_file_belongs_to_the_branches_that_sent_it(chats, server):
+    chat = chats(context_window_tokens=4096)
+    chat.send("first")
+    chat.do(editing.attach, "big.txt", words(5_000) + " zebra 7741")
+    chat.send("zebra?")
+    chat.send("zebra, again?", replaces=chat.history[2].id)
+    assert "7741" in text_of(server.requests[-1])
+    chat.send("zebra?", replaces=1)
+    assert "7741" not in text_of(server.requests[-1]) + str(chat.preview("zebra?").wire)
+    chat.do(editing.switch, 1)
+    assert "7741" in str(chat.preview("zebra?").wire)
+
+
+def test_an_undone_question_can_be_sent_again_with_its_file_but_undone_only_once(chats, server):
+    chat = chats()
+    chat.send("first")
+    chat.do(editing.attach, "notes.txt", "They talk.")
+    chat.send("parrots?")
+    question = chat.undo()
+    with pytest.raises(ChatError):
+        chat.do(editing.undo, question.id)
+    chat.send("and parrots?", replaces=question.id)
+    assert "They talk." in text_of(server.requests[-1])
+
+
+def test_a_session_that_holds_only_a_file_is_listed_so_that_it_can_be_deleted(chats):
+    chat = chats()
+    chat.do(editing.attach, "notes.txt", "They talk.")
+    assert titles(chat) == [""]

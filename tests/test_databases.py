@@ -55,7 +55,7 @@ def test_branches_pins_and_undo(chat, server):
     chat.do(editing.pin, second, True)
     assert chat.said == ["first", "one", "second", "two"]
     assert [pin.content for pin in chat.now.pins] == ["second"]
-    chat.do(editing.undo)
+    chat.undo()
     assert chat.said == ["first", "one"]
     assert chat.now.totals.tokens == server.billed
 

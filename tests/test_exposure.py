@@ -88,7 +88,6 @@ def chunks(megabytes, byte=b" "):
         ("/gradio_api/queue/join", lambda: chunks(19, b"[],")),
         ("/page/draft", lambda: chunks(21)),
         ("/page/attach", lambda: chunks(54)),
-        ("/page/import", lambda: chunks(50, b"[],")),
     ],
 )
 def test_oversized_bodies_are_refused_under_a_memory_cap(app, http, path, content):
@@ -105,6 +104,7 @@ def test_the_largest_allowed_inputs_work_under_the_cap(app, http):
     refused = http.post("/page/import", content=json.dumps(said))
     assert "storage limit" in refused.json()["detail"]
     assert http.post("/page/import", content=json.dumps(said[:100_000])).status_code == 200
+    assert http.post("/page/import", content=chunks(50, b"[],")).status_code == 400
     with pytest.raises(Refused, match="limit is 2,000,000"):
         app.call("chat", "x" * 19_000_000, new_id())
 

@@ -98,7 +98,7 @@ def test_any_mix_of_events(chats, server, monkeypatch, seed):
         restart,
         lambda: chat.compact(),
         lambda: watched(rng.choice(questions()[-3:])),
-        lambda: chat.do(editing.undo),
+        lambda: chat.undo(),
         lambda: chat.do(editing.switch, rng.randint(1, chat.now.session.last_id + 1)),
         lambda: chat.do(editing.pin, rng.choice(questions()), rng.random() < 0.7),
         lambda: chat.do(editing.undo_summary),

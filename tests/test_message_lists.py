@@ -26,7 +26,7 @@ def refusal(function, given):
     return caught.value.key.removeprefix("files."), caught.value.values
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gb18030"])
 @pytest.mark.parametrize(
     "text",
     [

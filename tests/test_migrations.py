@@ -17,7 +17,7 @@ from tests.apps import ROOT
 from tests.databases import connected, rows
 
 OPEN_ON_CUE = """
-import sys, alembic.command
+import sys
 from chatbot.settings import load_settings
 from chatbot.store.database import Database
 database = Database(load_settings(database_url=sys.argv[1]))
@@ -40,7 +40,11 @@ def test_head_names_the_newest_migration():
 
 
 def test_the_migrated_schema_equals_the_tables(database_url):
+    with connected(database_url) as connection:
+        upgrade.migrate(connection)
+        connection.commit()
     migrate(database_url)
+    assert rows(database_url, "SELECT period FROM meters") == [("lock",)]
     with connected(database_url) as connection:
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 

@@ -31,7 +31,7 @@ def test_a_compaction_is_foretold_shown_and_priced(page, model):
     page.open("memory")
     trigger = int(page.panel.locator("[data-next]").get_attribute("data-next"))
     assert page.priced("Next") >= trigger == round(4096 * 0.72)
-    expect(page.warning).to_have_text("Sending will compact the conversation first.")
+    expect(page.warning).to_contain_text("Sending will compact the conversation first. The summary reads")
     before = page.context
     summary, go_on = held(SUMMARY, 1)
     model.script(summary)

@@ -94,6 +94,7 @@ def test_a_plain_list_needs_an_empty_session_and_calls_no_model(chats, server):
         (lambda d: d["messages"][2].update(tool_call_id="other"), "messages 3"),
         (lambda d: d["messages"][0].update(notes={"left_out": "<img>"}), "messages 1"),
         (lambda d: d["calls"][1].update(input_tokens=-5), "calls 2 input_tokens"),
+        (lambda d: [call.update(cost="900000") for call in d["calls"]], "calls"),
         (lambda d: d["compactions"][0].update(covers_id=999), "compactions 1"),
     ],
 )

@@ -285,3 +285,44 @@ def test_a_sessions_options_shape_its_requests_and_no_others(chats, server):
         50,
     )
     assert (other.get("temperature"), other["max_tokens"]) == (None, 8192)
+
+
+def test_a_turn_that_ends_slowly_leaves_the_next_one_alone(chats, server, monkeypatch):
+    chat, gate, entered = chats(), threading.Event(), threading.Event()
+    current = chat.service.core.planner.current
+
+    def slow_once(session_id):
+        if not entered.is_set():
+            entered.set()
+            gate.wait(20)
+        return current(session_id)
+
+    monkeypatch.setattr(chat.service.core.planner, "current", slow_once)
+    server.script(Reply("first"), Reply("second reply", gate=(1, threading.Event())))
+    first = chat.begin("One")
+    entered.wait(20)
+    second = chat.begin("Two")
+    gate.set()
+    first.result(20)
+    chat.stop()
+    assert second.result(20).phase == "done"
+
+
+def test_a_flagged_question_that_was_stopped_or_pinned_does_not_block_the_session(chats, server):
+    chat = chats()
+    server.script(Reply("never", gate=(0, threading.Event())))
+    server.responder = lambda body: (
+        Reply(status=400, code="data_inspection_failed") if "flagged" in str(body) else Reply("fine")
+    )
+    chat.begin("flagged")
+    until(lambda: server.requests)
+    chat.stop()
+    chat.do(editing.pin, 1, True)
+    assert chat.send("hi").error.key == "models.moderation"
+    assert chat.send("hi").answer == "fine"
+
+
+@pytest.mark.parametrize(("window", "size"), [(8_192, 1), (4_096, 1), (12_000, 9_000)])
+def test_an_unknown_model_on_a_small_server_answers(chats, server, window, size):
+    server.window = window
+    assert chats(provider="openai", model="house-model").send(words(size)).error is None

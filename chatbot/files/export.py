@@ -17,6 +17,7 @@ from chatbot.records import Attachment, Call, Compaction, Message
 FORMAT = "metered-chat"
 VERSION = 1
 _LARGEST = 10**9  # of any id or count, so that it fits every database's integer
+_DEAREST = 10**6  # of a session, so that the store can sum its costs
 _LATEST = 253_370_764_800  # the year 9999
 
 
@@ -107,7 +108,7 @@ def _check_values(part: str, index: int, record: Any) -> None:
         elif isinstance(value, float):
             sound = 0 <= value < _LATEST
         elif isinstance(value, Decimal):
-            sound = value.is_finite() and 0 <= value < 10_000
+            sound = value.is_finite() and 0 <= value < _DEAREST
         else:
             sound = not isinstance(value, int) or 0 <= value < _LARGEST
         if not sound:
@@ -151,5 +152,10 @@ def _check_tree(whole: Whole) -> None:
         covered = known.get(made.covers_id)
         if covered is None or covered.position != made.covers_position or owed[covered.id]:
             raise _fault("compactions", index)
+    for index, file in enumerate(whole.files):
+        if not known.keys() >= set(file.questions) or (file.inline and file.sent):
+            raise _fault("files", index)
+    if sum(call.cost or 0 for call in whole.calls) > _DEAREST:
+        raise _fault("calls")
     for call in whole.calls:
         call.status = "cut" if call.status == "running" else call.status

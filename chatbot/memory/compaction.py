@@ -8,8 +8,27 @@ from chatbot.options import Shape
 from chatbot.records import Compaction, Message
 from chatbot.settings import Settings
 
+SHORTEST_SUMMARY = 200  # tokens
 
-def is_due(thread: Thread, shape: Shape, prompt: Prompt, settings: Settings) -> bool:
+
+def due_cut(thread: Thread, shape: Shape, prompt: Prompt, settings: Settings) -> Message | None:
+    """Where to compact before the next call, if at all."""
+    cut = (
+        choose_cut(thread, shape, prompt)
+        if thread.asking and _is_due(thread, shape, prompt, settings)
+        else None
+    )
+    if cut and thread.tip and thread.tip.role != "tool" and prompt.wanted <= shape.limit:
+        return cut if is_worth_it(thread, cut, settings) else None
+    return cut
+
+
+def is_worth_it(thread: Thread, cut: Message, settings: Settings) -> bool:
+    """A long paste makes a compaction due even in a new chat, where any summary would be the longer."""
+    return tokens_up_to(thread, cut) >= min(SHORTEST_SUMMARY, settings.min_new_token_count // 10)
+
+
+def _is_due(thread: Thread, shape: Shape, prompt: Prompt, settings: Settings) -> bool:
     if thread.tip is None or _backing_off(thread, thread.tip):
         return False
     if prompt.wanted > shape.limit:

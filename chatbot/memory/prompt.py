@@ -62,8 +62,11 @@ def build_prompt(thread: Thread, shape: Shape, recall: Recall, recall_tokens: in
     def fitted(room: int, earliest: int) -> tuple[int, Prompt]:
         start = max(earliest, _start_within(blocks, room - (bare.tokens - sum(map(size_of, blocks)))))
         prompt = _assemble(thread, shape, blocks[start:])
-        while prompt.tokens > room and start < len(blocks) - 1:  # pins and an opener may have moved in
-            start += 1
+        # Pins and an opener may have moved in. Leaving a pinned message out saves nothing.
+        while (over := prompt.tokens - room) > 0 and start < len(blocks) - 1:
+            while over > 0 and start < len(blocks) - 1:
+                over -= size_of(message for message in blocks[start] if not message.pinned)
+                start += 1
             prompt = _assemble(thread, shape, blocks[start:])
         return start, prompt
 

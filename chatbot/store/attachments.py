@@ -12,7 +12,7 @@ _c = attachments.c
 _MINE = _c.session_id == bindparam("session")
 _WHOLE = select(*columns_of(attachments, Attachment)).where(_MINE).order_by(_c.id)
 _LISTED = _WHOLE.with_only_columns(
-    _c.name, case((_c.inline, _c.text), else_=""), _c.tokens, _c.id, _c.inline, _c.sent
+    _c.name, case((_c.inline, _c.text), else_=""), _c.tokens, _c.id, _c.inline, _c.questions
 )
 
 
@@ -48,9 +48,23 @@ def remove(connection: Connection, session_id: str, file: Attachment) -> None:
     connection.execute(delete(attachments).where(_c.id == file.id))
 
 
-def mark_sent(connection: Connection, session_id: str, files: Sequence[Attachment]) -> None:
+def on_branch(connection: Connection, session_id: str, upto: int = messages.END) -> list[Attachment]:
+    """Those that wait, and those sent with a question that a prompt may still draw on."""
+
+    def carries(question_id: int) -> bool:
+        question = messages.get(connection, session_id, question_id)
+        return bool(question and question.active and question.sendable and question.position <= upto)
+
+    held = listed(connection, session_id)
+    return [file for file in held if not file.sent or any(map(carries, reversed(file.questions)))]
+
+
+def mark_sent(connection: Connection, session_id: str, files: Sequence[Attachment], question_id: int) -> None:
+    """Store what `asking.prepare` noted on the files of this question."""
     for file in files:
+        if question_id not in file.questions:
+            continue
         if file.inline:  # its text is now part of the message
             remove(connection, session_id, file)
         else:
-            connection.execute(update(attachments).where(_c.id == file.id).values(sent=True))
+            connection.execute(update(attachments).where(_c.id == file.id).values(questions=file.questions))

@@ -20,7 +20,9 @@ _BRANCH = _ALL.where(_m.active == true())
 _BETWEEN = _BRANCH.where(_m.position > bindparam("after"), _m.position <= bindparam("upto"))
 _FORWARD = _BETWEEN.order_by(_m.position)
 _BACKWARD = _BETWEEN.order_by(_m.position.desc()).limit(bindparam("most"))
-_PINNED = _BRANCH.where(_m.pinned == true(), _m.position <= bindparam("upto")).order_by(_m.position)
+_PINNED = _BRANCH.where(
+    _m.pinned == true(), _m.status != "failed", _m.position <= bindparam("upto")
+).order_by(_m.position)
 _ONE = (_MINE, _m.id == bindparam("message"))
 _GET = _ALL.where(_ONE[1])
 _UPDATE = update(messages).where(*_ONE)
@@ -79,6 +81,15 @@ def questions(connection: Connection, session_id: str, first: int, last: int) ->
 def question_of(connection: Connection, session_id: str, turn: int) -> Message | None:
     current = [row.id for row in questions(connection, session_id, turn, turn) if row.active]
     return get(connection, session_id, current[0]) if current else None
+
+
+def reachable_question(connection: Connection, session_id: str, message_id: int) -> Message | None:
+    """A question on the current branch or one step off it: another version, or one that was undone."""
+    question = get(connection, session_id, message_id)
+    if question is None or question.role != "user":
+        return None
+    parent = get(connection, session_id, question.parent_id or 0)
+    return question if parent is None or parent.active else None
 
 
 def everything(connection: Connection, session_id: str) -> list[Message]:

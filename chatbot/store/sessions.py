@@ -47,8 +47,14 @@ def claim(connection: Connection, session_id: str, visitor: Visitor) -> Session:
 def listed(
     connection: Connection, owner: str | None, search: str = "", most: int | None = None
 ) -> list[tuple[Session, int]]:
-    """Sessions with messages, newest first, each with its total. No owner means everyone's."""
-    query = select(*_COLUMNS).where(sessions.c.last_id > 0).order_by(sessions.c.updated.desc()).limit(most)
+    """Sessions with messages or files, newest first, each with its total. No owner means everyone's."""
+    filed = exists().where(tables.attachments.c.session_id == sessions.c.id)
+    query = (
+        select(*_COLUMNS)
+        .where(or_(sessions.c.last_id > 0, filed))
+        .order_by(sessions.c.updated.desc())
+        .limit(most)
+    )
     if owner is not None:
         query = query.where(sessions.c.owner == owner)
     for word in search.split()[:_SEARCH_WORDS]:

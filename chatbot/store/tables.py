@@ -11,8 +11,8 @@ from chatbot.store.columns import AnyText, Json, Money
 metadata = MetaData()
 
 
-def _table(name: str, *items: Any) -> Table:
-    return Table(name, metadata, *items)
+def _table(name: str, *items: Any, **options: Any) -> Table:
+    return Table(name, metadata, *items, mysql_charset="utf8mb4", mysql_collate="utf8mb4_bin", **options)
 
 
 def _required(name: str, kind: Any) -> Column[Any]:
@@ -123,9 +123,10 @@ attachments = _table(
     _required("name", AnyText),
     _required("tokens", Integer),
     _required("inline", Boolean),
-    _required("sent", Boolean),
+    _required("questions", Json),
     _required("text", AnyText),
     Index("attachments_by_session", "session_id", "id"),
+    sqlite_autoincrement=True,  # the recall index knows a file by its id, so none is used twice
 )
 
 # One row for each running turn.

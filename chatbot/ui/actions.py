@@ -51,9 +51,10 @@ class Actions:
     async def cancel(self, _: object) -> None:
         self._tab.editing, self._tab.renaming, self._tab.deleting = None, "", ""
 
-    async def undo(self, _: object) -> None:
-        self._tab.put_back((await self._change(editing.undo)).content)
-        self._tab.editing = None
+    async def undo(self, question_id: object) -> None:
+        question = await self._change(editing.undo, _number(question_id))
+        self._tab.put_back(question.content)
+        self._tab.editing = question.id if question.preface else None  # so that its files go with it again
 
     async def switch(self, question_id: object) -> None:
         await self._change(editing.switch, _number(question_id))

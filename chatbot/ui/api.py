@@ -6,7 +6,7 @@ from typing import Any
 
 import gradio as gr
 
-from chatbot import transfer
+from chatbot import editing, transfer
 from chatbot.errors import ChatError
 from chatbot.files.reports import iso_time
 from chatbot.records import Call, Visitor
@@ -107,6 +107,7 @@ def add_endpoints(service: Service) -> None:
     async def import_history(messages: list | dict, session_id: str, request: gr.Request) -> dict:
         """Fill an empty session from a list of messages, or from an export. Gives the snapshot."""
         with _calling(session_id, request) as caller:
+            await service.run(editing.admit, *caller)
             await service.run(transfer.import_document, *caller, messages)
             return await state(*caller)
 

@@ -68,8 +68,8 @@ class Guard:
             message = await receive()
             body = message.get("body", b"")
             size += len(body)
-            values += 0 if path == "/page/attach" else sum(map(body.count, (b"[", b"{", b",")))
-            if size > most or values > (MAX_JSON_VALUES * 3 if upload else MAX_JSON_VALUES):
+            values += 0 if upload else sum(map(body.count, (b"[", b"{", b",")))
+            if size > most or values > MAX_JSON_VALUES:
                 raise HTTPException(413, refusal())
             return message
 

@@ -13,7 +13,8 @@ import gradio as gr
 class PlainBlocks(gr.Blocks):
     async def process_api(self, *args: Any, **given: Any) -> dict[str, Any]:
         # With a root path, each frame is searched once more, for file URLs to complete.
-        return await super().process_api(*args, **given | {"root_path": None})
+        given["root_path"] = None
+        return await super().process_api(*args, **given)
 
     async def preprocess_data(
         self, block_fn: Any, inputs: list[Any], state: Any, explicit_call: bool = False

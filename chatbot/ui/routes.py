@@ -1,13 +1,14 @@
 """The page's plain HTTP routes. Files pass through memory only, so no URL ever serves one."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Any, get_args
+from weakref import WeakValueDictionary
 
 from starlette.background import BackgroundTask
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from chatbot import asking, editing, transfer
@@ -23,30 +24,41 @@ from chatbot.ui.page import static
 from chatbot.ui.tab import new_id, session_id_of
 from chatbot.ui.views.draft import draft_line, exact_request
 
-LARGE_JOBS = 2  # uploads and exports at once, which bounds the memory that they take
+UPLOADS = 3  # at once, which bounds the memory that they take
 UPLOAD_SECONDS = 300
+PART_BYTES = 250_000
 
 Handler = Callable[[Request, str, Visitor, Language], Awaitable[Response]]
 
 
 def page_routes(service: Service) -> list[Route]:
-    large = asyncio.Semaphore(LARGE_JOBS)
+    uploads, exports = asyncio.Semaphore(UPLOADS), asyncio.Semaphore(1)
+    addresses: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def uploading(session_id: str, visitor: Visitor) -> AsyncIterator[None]:
+        """One to an address, so that a slow sender cannot take every place."""
+        await service.run(editing.admit, session_id, visitor)
+        async with addresses.setdefault(visitor.address or visitor.id, asyncio.Lock()), uploads:
+            yield
 
     async def draft(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await _fields(request, text=str, replaces=int | None)
-        priced = await service.run(asking.draft, session_id, visitor, given["text"], given.get("replaces"))
+        priced = await service.foresee(
+            asking.draft, session_id, visitor, given["text"], given.get("replaces")
+        )
         # An empty box comes first, which leaves time to index old turns before the question is typed.
         prepare = None if given["text"] else BackgroundTask(warm, session_id)
         return JSONResponse(draft_line(priced, given["text"], language), background=prepare)
 
     async def exact(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await _fields(request, text=str, replaces=int | None)
-        text = await service.run(exact_request, session_id, given["text"], given.get("replaces"))
+        text = await service.foresee(exact_request, session_id, given["text"], given.get("replaces"))
         return JSONResponse({"text": text})
 
     async def warm(session_id: str) -> None:
         with suppress(StoreError):
-            await service.run(asking.warm, session_id)
+            await service.foresee(asking.warm, session_id)
 
     async def message(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await _fields(request, id=int)
@@ -54,16 +66,14 @@ def page_routes(service: Service) -> list[Route]:
 
     async def attach(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         name = request.query_params.get("name", "")
-        await service.run(editing.admit, session_id, visitor)
-        async with large:
+        async with uploading(session_id, visitor):
             text = await asyncio.to_thread(read_attachment, name, await _body(request))
             await service.run(editing.attach, session_id, visitor, name, text)
         return JSONResponse({})
 
     async def import_(request: Request, _: str, visitor: Visitor, language: Language) -> Response:
         session_id = new_id()
-        await service.run(editing.admit, session_id, visitor)
-        async with large:
+        async with uploading(session_id, visitor):
             document = await asyncio.to_thread(parse_json, await _body(request))
             await service.run(transfer.import_document, session_id, visitor, document)
         return JSONResponse({"session": session_id})
@@ -72,9 +82,11 @@ def page_routes(service: Service) -> list[Route]:
         form = (await _fields(request, form=str))["form"]
         if form not in get_args(transfer.Form):
             raise ChatError("service.bad_request")
-        async with large:
+        async with exports:
             data = await service.run(transfer.exported, session_id, form, language)
-        return Response(data, media_type="application/octet-stream", headers={"Cache-Control": "no-store"})
+        return StreamingResponse(
+            _in_parts(data), 200, {"Cache-Control": "no-store"}, "application/octet-stream"
+        )
 
     async def health(request: Request) -> Response:
         try:
@@ -114,6 +126,13 @@ def _checked(handler: Handler) -> Callable[[Request], Awaitable[Response]]:
             return JSONResponse({"detail": error.sentence(language)}, 400)
 
     return endpoint
+
+
+async def _in_parts(data: bytes) -> AsyncIterator[bytes]:
+    """Responses are compressed on the event loop, where a whole export would hold up every stream."""
+    for start in range(0, len(data), PART_BYTES):
+        yield data[start : start + PART_BYTES]
+        await asyncio.sleep(0)
 
 
 async def _body(request: Request) -> bytes:

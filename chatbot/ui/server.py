@@ -83,7 +83,7 @@ class ChatApp(PlainBlocks):
         print(limits_text(self.service.core, self._site), flush=True)
 
         if share:
-            print("Making a share link, which can take a minute…", flush=True)
+            print("Making a share link, which can take a minute...", flush=True)
 
         if password := self.settings.password:
             given["auth"] = self.settings.username, password.get_secret_value()

@@ -16,7 +16,7 @@ def tune() -> None:
     # Gradio tries this import twice for every frame, and a failing one searches the disk each time.
     if find_spec("matplotlib") is None:
         sys.modules["matplotlib"] = None  # type: ignore[assignment]
-    # A database thread waits this long for the interpreter after every statement while the event loop is busy.
+    # While a worker thread is busy, as with an export, the event loop waits this long for each of its turns.
     sys.setswitchinterval(0.0005)
     # Frames make many short-lived objects, and every collection that they set off pauses all streams.
     gc.set_threshold(20_000, 10, 10)

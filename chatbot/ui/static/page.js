@@ -166,6 +166,8 @@ window.meteredChat = (() => {
     if ((sends && pending) || (event.detail > 1 && event.target.closest("#send, #stop"))) {
       event.preventDefault();
       event.stopPropagation();
+    } else if (sends) {
+      [sent, sentAt] = [box().value, performance.now()]; // Gradio calls `sending` only a screen frame later
     }
   }
   for (const name of ["keypress", "click"]) document.addEventListener(name, dropRepeat, true);
@@ -260,7 +262,7 @@ window.meteredChat = (() => {
     resumed: (kept) => ({ ...kept, session: sessionStorage[SESSION_KEY] ?? kept?.session }),
 
     sending(text) {
-      [sent, sentAt] = [text, performance.now()];
+      sent = text;
       notify("");
       meteredChat.toNewest();
       return text;

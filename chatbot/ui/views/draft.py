@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from chatbot.asking import Draft, foreseen, prepare
+from chatbot.asking import Draft, as_sent
 from chatbot.core import Core
 from chatbot.locales import Language
 from chatbot.tokens.compact import format_tokens
@@ -29,7 +29,7 @@ def draft_line(draft: Draft, typed: str, language: Language) -> dict[str, Any]:
 
 def exact_request(core: Core, session_id: str, typed: str, replaces: int | None) -> str:
     """Blocks."""
-    plan = foreseen(core, prepare(core, session_id, typed, replaces))
+    plan = as_sent(core, session_id, typed, replaces)
     tools = {"tools": plan.shape.tools} if plan.shape.tools else {}
     body = {"model": plan.shape.model, "messages": plan.prompt.wire} | tools
     return json.dumps(body, ensure_ascii=False, indent=2)

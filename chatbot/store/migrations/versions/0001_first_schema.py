@@ -120,7 +120,7 @@ def upgrade() -> None:
         sa.Column("name", TEXT, nullable=False),
         sa.Column("tokens", sa.Integer(), nullable=False),
         sa.Column("inline", sa.Boolean(), nullable=False),
-        sa.Column("sent", sa.Boolean(), nullable=False),
+        sa.Column("questions", TEXT, nullable=False),
         sa.Column("text", TEXT, nullable=False),
         sqlite_autoincrement=True,
         mysql_charset="utf8mb4",
