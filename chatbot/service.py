@@ -133,7 +133,9 @@ class Service:
                             stored = await self.run(
                                 read_snapshot, session_id, visitor, pages, call_pages, frame
                             )
-                        yield stored.live(frame)
+                        # One that is already out of date would only delay the next.
+                        if frame is feed.frame or frame.phase == "compacting" or feed.ended.is_set():
+                            yield stored.live(frame)
             snapshot = await self.run(read_snapshot, session_id, visitor, pages, call_pages)
             yield replace(snapshot, error=feed.frame.error) if feed else snapshot
             if not snapshot.running:

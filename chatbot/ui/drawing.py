@@ -31,7 +31,7 @@ class Drawing:
         self._meter_behind = False
 
     async def frames(self) -> AsyncGenerator[list[Any], None]:
-        service, tab = self._service, self._tab
+        service, tab, last = self._service, self._tab, None
         while True:
             status = service.core.provider.status()
             watching = service.watch(tab.session_id, self._visitor, tab.pages, tab.call_pages)
@@ -41,7 +41,8 @@ class Drawing:
                         tab.notice, tab.notice_in_panel = snapshot.error, False
                     elif tab.notice and tab.notice.key == "service.busy" and not snapshot.running:
                         tab.notice = None
-                    yield await self._draw(snapshot)
+                    if (values := await self._draw(snapshot)) != last:
+                        yield (last := values)
             if status.state in ("ready", "failed"):
                 return
             await asyncio.sleep(PROGRESS_SECONDS)
