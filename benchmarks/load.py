@@ -16,6 +16,8 @@ from benchmarks.texts import Writer, end_mark
 TURNS, TOKENS, RATE = 20, 500, 50
 RAMP_SECONDS = 2
 LAG_SECONDS = 1
+# Tail lag starts at the call, so an app that makes visitors wait their turn would pass with any N.
+FIRST_SECONDS = TOKENS / RATE / 2
 GIVE_UP_SECONDS = 45
 FIRST = {"ours": 200, "chainlit": 100}  # where a search begins
 FEWEST, MOST = 6, 1_600
@@ -33,7 +35,8 @@ async def measure(run: Run) -> list[Table]:
     )
     held = Table(
         "Load",
-        f"The largest N tried with no error and a p95 tail lag of at most {LAG_SECONDS} s. N doubles or "
+        f"The largest N tried with no error, a p95 tail lag of at most {LAG_SECONDS} s, and a p95 first "
+        f"token of at most {FIRST_SECONDS:g} s, so that the streams really overlap. N doubles or "
         f"halves until the verdict changes, then the gap is halved {'once' if run.quick else 'twice'}.",
     )
     for way, app in (("page", "ours"), ("api", "ours"), ("chainlit", "chainlit")):
@@ -102,11 +105,11 @@ async def _level(run: Run, server: Server, way: str, count: int, table: Table) -
     lag = _p95([timing.last - calls[timing.order.tag]["due"] for timing in timings])
     row = f"{way}, N = {count}"
     table.put(row, "p95 tail lag, s", lag)
-    table.put(row, "p95 first token, s", _p95([timing.first - timing.sent for timing in timings]))
+    table.put(row, "p95 first token, s", first := _p95([timing.first - timing.sent for timing in timings]))
     table.put(row, "errors", count - len(timings))
     for name, share in zip(processes, cores, strict=True):
         table.put(row, name, round(share, 2))
-    return len(timings) == count and lag is not None and lag <= LAG_SECONDS
+    return len(timings) == count and (lag or 0) <= LAG_SECONDS and (first or 0) <= FIRST_SECONDS
 
 
 def _p95(values: list[float]) -> float | None:
