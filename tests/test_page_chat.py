@@ -284,7 +284,8 @@ def test_copy_gives_the_text_as_written(page, model):
 def test_the_first_screen_holds_the_main_controls(browser, app, model, phone):
     with visiting(browser, app, **({"viewport": PHONE, "color_scheme": "dark"} if phone else {})) as page:
         model.script(Reply("wide" * 200 + "\n\n```\n" + "code " * 200 + "\n```"))
-        page.say("Hi")
+        page.say("A question that fits on one line")
+        assert page.chat.get_by_text("A question that").bounding_box()["height"] < 40
         for name in ("context-badge", "message", "send", "clear", "draft-cost"):
             expect(page.tab.locator(f"#{name}")).to_be_in_viewport(ratio=0.99)
         width, height = page.tab.evaluate(

@@ -1,6 +1,6 @@
 """DashScope's compatible mode and every other OpenAI-compatible server, through one async client.
 
-It is aiohttp and not the OpenAI SDK because reading streams is most of the app's CPU (see docs/models.md).
+It is aiohttp and not the OpenAI SDK because it reads a stream with half the CPU (see docs/performance.md).
 """
 
 import asyncio

@@ -15,7 +15,9 @@ def limits_text(core: Core, site: Site) -> str:
         "Stored MB, per visitor": budget.visitor_stored_mb,
         "Stored MB, whole app": budget.stored_mb,
     }
-    lines = [f"Metered Chat: {core.provider.names[0]} ({core.settings.provider})"]
+    # Which built-in model it will be is known only once the hub has answered.
+    model = "the built-in model" if core.provider.free else core.provider.names[0]
+    lines = [f"Metered Chat: {model} ({core.settings.provider})"]
     if budget.public or any(limit is not None for limit in limits.values()):
         lines.append(
             f"Limits (one address gets {VISITORS_PER_ADDRESS} visitors' worth; days end at 00:00 UTC):"
