@@ -114,6 +114,6 @@ def _balance(snapshot: Row, calls: list[Row], diary: Diary, faults: dict[str, li
         ):
             diary.done["Completed in the instant of a stop, and counted as stopped"] += 1
         else:
-            faults["unbilled"].append(call)
+            faults["unbilled"].append({"call": call, "stops": stops, "rows": list(rows)})
     faults["invented"] += [row for row in rows if row["source"] == "billed"]
     diary.done.update(f"Rows of calls that never reached the stand-in: {row['status']}" for row in rows)

@@ -129,6 +129,7 @@ class Visitor:
             await tab.say(order.ask(self._writer.line(20)))
         except Refused as refusal:
             if overtaken and str(refusal) == say("service.busy", "en"):
+                self._overtaken = True  # that turn may outlast the next send too
                 diary.done["Sends refused as busy, after a refresh had overtaken the send before"] += 1
             elif not order.kind:
                 raise

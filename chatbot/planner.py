@@ -213,4 +213,5 @@ def _thread_bytes(entry: tuple[object, Thread]) -> int:
 
 
 def _shelf_bytes(shelf: _Shelf) -> int:
-    return min(ARCHIVE_CACHE, 600_000 + 6 * shelf.archive.size)
+    # A small archive is weighed high: it is quick to build again, so few need be kept.
+    return min(ARCHIVE_CACHE, 2_500_000 + 6 * shelf.archive.size)
