@@ -138,11 +138,12 @@ def accept(
         raise ChatError("service.busy")
     if session.revision != thread.session.revision + 1:
         raise Changed
+    who = payer(session, visitor)
     if question:
         _require_means(connection, core, sent, visitor)
-        core.budget.admit_bytes(connection, payer(session, visitor), messages.size(question))
-    core.budget.admit_request(connection, payer(session, visitor))
-    core.budget.admit_turn(connection, payer(session, visitor))
+        core.budget.admit_bytes(connection, who, messages.size(question))
+    core.budget.admit_request(connection, who)
+    core.budget.admit_turn(connection, who)
     leases.take(connection, lease)
     if question:
         messages.leave(connection, session.id, question.position - 1)

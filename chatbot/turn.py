@@ -95,9 +95,7 @@ class Turn:
         try:
             return await self._call(purpose)
         except ModelError as error:
-            if error.key != "models.too_long" or not error.rejected:
-                raise
-            if not await self._shrink():
+            if error.key != "models.too_long" or not error.rejected or not await self._shrink():
                 raise
             return await self._call(purpose)
 
@@ -112,9 +110,8 @@ class Turn:
         compacted = self._plan.prompt.tokens < refused.prompt.tokens
         limit = refused.shape.limit if compacted else refused.prompt.tokens // 2
         await self._reshape(reply_tokens=reply, thinking_budget=thinking, window=limit + reply + thinking)
-        if (
-            self._plan.prompt.tokens > limit
-        ):  # the question alone is more than half, so only the reply shrinks
+        # If the question alone is more than half, only the reply can shrink.
+        if self._plan.prompt.tokens > limit:
             await self._reshape(window=self._plan.prompt.tokens + reply + thinking)
         return self._plan.prompt.tokens + reply < refused.prompt.tokens + refused.shape.reply_tokens
 
