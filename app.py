@@ -3,7 +3,7 @@
 import os
 import sys
 
-from chatbot import cli
+from chatbot.cli import main as cli
 
 arguments = cli.parser().parse_args(sys.argv[1:] if __name__ == "__main__" else [])
 if arguments.command:

@@ -15,7 +15,7 @@ from typing import Any, Self
 import psutil
 
 from benchmarks.model import Model
-from tests.apps import App
+from tests.support.apps import App
 
 HERE = Path(__file__).parent
 START_SECONDS = 180

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 
 from benchmarks.clients import Caller, connected
 from benchmarks.model import Order
-from tests.apps import ROOT
+from tests.support.apps import ROOT
 
 TOKENS, RATE = 3_000, 50
 OWN_TAG = 0  # no other order has it

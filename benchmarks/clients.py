@@ -12,7 +12,7 @@ from typing import Any, Self
 import aiohttp
 
 from benchmarks.model import Order
-from tests.apps import Refused, new_id
+from tests.support.apps import Refused, new_id
 
 REQUEST_SECONDS = 300
 

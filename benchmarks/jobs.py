@@ -17,8 +17,8 @@ from benchmarks.pages import OurPage, chromium, visiting
 from benchmarks.report import Run, Table
 from benchmarks.texts import Writer
 from chatbot import build_chain
-from tests.apps import new_id
-from tests.test_attachment_files import pdf
+from tests.support.apps import new_id
+from tests.support.documents import pdf
 
 TURNS, PASTE_TOKENS, PDF_PAGES, CODE_TOKENS = 1_000, 5_000, 30, 2_000  # the usual sizes
 CODE_RATE = 1_000

@@ -15,9 +15,9 @@ from aiohttp import web
 
 from benchmarks.texts import Writer
 from chatbot.locales import say
-from tests import standin_rules as rules
-from tests.apps import ROOT
-from tests.standin import Record, Reply, StandIn
+from tests.support import standin_rules as rules
+from tests.support.apps import ROOT
+from tests.support.standin import Record, Reply, StandIn
 
 SUMMARY_TOKENS = 600
 LARGE_BYTES = 200_000

@@ -14,7 +14,7 @@ from benchmarks.apps import HERE, Server
 from benchmarks.clients import Caller, Timing, connected
 from benchmarks.model import Order
 from benchmarks.texts import Writer, end_mark
-from tests.apps import new_id
+from tests.support.apps import new_id
 
 WAIT_SECONDS = 180
 KEY_MILLISECONDS = 60

@@ -17,11 +17,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
 
-from chatbot import transfer
 from chatbot.records import Message, Visitor
 from chatbot.service import Service
 from chatbot.settings import load_settings
-from tests.standin import StandIn
+from tests.support.standin import StandIn
 
 REPLY_TOKENS = 512
 DEVELOPED_ON = 2  # the ranking was chosen on LoCoMo's first two conversations
@@ -98,18 +97,17 @@ async def measure(conversations: list[Conversation], window: int, **settings: ob
 
 async def ask(service: Service, conversation: Conversation, window: int) -> list[float]:
     session_id = str(uuid.uuid4())
-    await service.run(
-        transfer.import_messages,
+    await service.import_session(
         session_id,
         Visitor("bench"),
-        [Message(message.role, message.content) for message in conversation.messages],
+        [{"role": message.role, "content": message.content} for message in conversation.messages],
     )
     shares = []
     for question, evidence in conversation.questions:
         prompt = await service.preview(session_id, question)
         if prompt.tokens + REPLY_TOKENS > window:
             raise RuntimeError(f"A prompt of {prompt.tokens} tokens does not fit the window.")
-        request = "\n".join(message["content"] for message in prompt.wire)
+        request = "\n".join(message["content"] for message in prompt.messages)
         shares.append(mean(text in request for text in evidence))
     return shares
 

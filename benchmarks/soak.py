@@ -15,7 +15,7 @@ from benchmarks.model import FAULTS, Order
 from benchmarks.report import Run, Table
 from benchmarks.texts import Writer
 from chatbot.locales import say
-from tests.apps import Refused, new_id
+from tests.support.apps import Refused, new_id
 
 VISITORS = 50
 FAULT_SHARE = 0.2

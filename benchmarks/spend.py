@@ -6,7 +6,7 @@ from benchmarks.model import SUMMARY_TOKENS, Order
 from benchmarks.report import Run, Table
 from benchmarks.texts import Writer
 from chatbot.settings import Settings
-from tests.standin_rules import count, count_input
+from tests.support.standin_rules import count, count_input
 
 TURNS = 500
 ANSWER_TOKENS = 215  # with its marks and its question, a turn is 250

@@ -5,7 +5,7 @@ import re
 from functools import cache
 from itertools import accumulate
 
-from tests.standin_rules import vocabulary
+from tests.support.standin_rules import vocabulary
 
 PARAGRAPH_TOKENS = 50
 

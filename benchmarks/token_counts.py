@@ -14,8 +14,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from chatbot.models.catalogue import Catalogue
-from chatbot.records import Wire
-from chatbot.tokens.counting import Counter, Counters
+from chatbot.models.counters import Counters
+from chatbot.records import ChatMessage
+from chatbot.tokens.counter import Counter
 from chatbot.tokens.framing import RuleFraming
 from chatbot.tokens.vocabulary import QWEN_SPECIALS, Vocabulary, from_ranks
 
@@ -38,7 +39,7 @@ def counter_for(model: str, catalogue: Catalogue, counters: Counters) -> Counter
     return counters.get(model, wait=60)
 
 
-def gaps(row: Wire, counter: Counter) -> tuple[int, int]:
+def gaps(row: ChatMessage, counter: Counter) -> tuple[int, int]:
     """Billed minus counted, for input and output."""
     thinking = row.get("enable_thinking")
     if thinking is None:  # the server's default: on from Qwen 3.5, unless the effort is "none"

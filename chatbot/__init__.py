@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from chatbot.chain import build_chain
-    from chatbot.tokens.compact import format_tokens
-    from chatbot.tokens.counting import count_tokens
+    from chatbot.models.counters import count_tokens
+    from chatbot.tokens.formatting import format_tokens
 
 __all__ = ["build_chain", "count_tokens", "format_tokens"]
 
 # Loaded on first use, so that the page can open before LangChain has been imported.
-_HOMES = {"build_chain": "chain", "count_tokens": "tokens.counting", "format_tokens": "tokens.compact"}
+_HOMES = {"build_chain": "chain", "count_tokens": "models.counters", "format_tokens": "tokens.formatting"}
 
 
 def __getattr__(name: str) -> Any:

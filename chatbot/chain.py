@@ -12,11 +12,11 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from chatbot.errors import ChatError
-from chatbot.events import Frame
 from chatbot.records import Visitor
 from chatbot.service import Service
 from chatbot.settings import load_settings
-from chatbot.tools import from_langchain
+from chatbot.tools.tool import from_langchain
+from chatbot.turns.events import TurnState
 
 T = TypeVar("T")
 Question = Mapping[str, Any] | str
@@ -40,7 +40,8 @@ class ChatChain(Runnable[Question, str]):
         self._service = service
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="chat-chain", daemon=True).start()
-        service.core.provider.start()
+        threading.Thread(target=service.load_models, name="load-models", daemon=True).start()
+        self._submit(service.start_tidying())
         atexit.register(self._abandon)
 
     def invoke(self, input: Question, config: RunnableConfig | None = None, **kwargs: Any) -> str:
@@ -85,7 +86,7 @@ class ChatChain(Runnable[Question, str]):
 
     def _abandon(self) -> None:
         # Worker threads are gone by now, so a turn that still runs is left for the next start to settle.
-        if not self._service.core.keeper.running:
+        if not self._service.info().running_turns:
             with suppress(RuntimeError):
                 self.close()
 
@@ -106,7 +107,7 @@ class _Reading:
                 f'config["configurable"]["session_id"] must have 1 to {MAX_SESSION_ID_CHARS} characters.'
             )
         self._service = service
-        self._started: asyncio.Future[AsyncGenerator[Frame, None]] | None = None
+        self._started: asyncio.Future[AsyncGenerator[TurnState, None]] | None = None
         self._read = 0
         self._done = False
 
@@ -116,12 +117,12 @@ class _Reading:
                 str(self._session_id), Visitor.of(str(self._session_id)), str(self._text)
             )
             self._started = asyncio.ensure_future(sending)
-        async for frame in await asyncio.shield(self._started):
-            if frame.error:
+        async for state in await asyncio.shield(self._started):
+            if state.error:
                 self._done = True
-                raise frame.error
-            piece, self._read = frame.answer[self._read :], len(frame.answer)
-            self._done = frame.phase == "done"
+                raise state.error
+            piece, self._read = state.answer[self._read :], len(state.answer)
+            self._done = state.phase == "done"
             if piece:
                 return piece
         return None

@@ -1,4 +1,7 @@
-"""Errors that are safe to show: each is one catalogue sentence, never a provider's or driver's own text."""
+"""Errors that are safe to show: each is one catalogue sentence, never a provider's or driver's own text.
+
+The class says what happened, for code to catch. The key only picks the words.
+"""
 
 from chatbot.locales import Language, say
 
@@ -15,23 +18,50 @@ class ChatError(Exception):
         return say(self.key, language, **self.values)
 
 
+class BusyError(ChatError):
+    """The session has a turn running."""
+
+    def __init__(self) -> None:
+        super().__init__("service.busy")
+
+
+class TooLongError(ChatError):
+    """The request does not fit the context window."""
+
+
+class OverBudgetError(ChatError):
+    """A budget or the session's spending cap has too little left."""
+
+
+class LimitError(ChatError):
+    """A limit on requests, running turns or stored bytes was reached."""
+
+
 class ModelError(ChatError):
     """A call that failed."""
 
     def __init__(
-        self,
-        key: str,
-        /,
-        *,
-        passing: bool = False,
-        rejected: bool = True,
-        retry_after: float | None = None,
-        **values: object,
+        self, key: str, /, *, rejected: bool = True, retry_after: float | None = None, **values: object
     ) -> None:
         super().__init__(key, **values)
-        self.passing = passing  # worth another try
         self.rejected = rejected  # the server never took the request on, so it costs nothing
         self.retry_after = retry_after  # seconds, when the server named a wait
+
+
+class RetryableError(ModelError):
+    """The same call may work if it is made again."""
+
+
+class ModerationError(ModelError):
+    """The server's content filter blocked the request or the reply."""
+
+
+class ServerTooLongError(ModelError, TooLongError):
+    """The server's window is smaller than the request."""
+
+
+class HubRefusedError(ChatError):
+    """The hub will not serve a model."""
 
 
 class StoreError(ChatError):

@@ -1,26 +1,18 @@
-"""What a visitor may choose for a session, and the shape of request that follows from it."""
+"""What a visitor may choose for a session."""
 
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from chatbot.errors import ChatError, SetupError
-from chatbot.models.catalogue import Catalogue
-from chatbot.models.provider import Provider
-from chatbot.records import Wire
-from chatbot.settings import MIN_WINDOW, Settings
-from chatbot.tokens.counting import Counter
-from chatbot.tokens.prices import Price
+from chatbot.errors import ChatError
+from chatbot.settings import MIN_WINDOW
 
-DEFAULT_WINDOW = 96_000
-DEFAULT_REPLY = 8_192
 MAX_WINDOW = 2_000_000
 MAX_SYSTEM_PROMPT_CHARS = 100_000
 
 
-class Options(BaseModel):
+class SessionOptions(BaseModel):
     """None takes the owner's setting."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -36,7 +28,7 @@ class Options(BaseModel):
     cost_cap: Decimal | None = Field(None, ge=Decimal("0.000001"), le=10**6, decimal_places=12)
 
     @classmethod
-    def checked(cls, values: Any) -> "Options":
+    def checked(cls, values: Any) -> "SessionOptions":
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -45,127 +37,3 @@ class Options(BaseModel):
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
-
-
-@dataclass(frozen=True, slots=True)
-class Shape:
-    """Everything about a session's requests except its messages."""
-
-    model: str
-    counter: Counter
-    price: Price | None
-    window: int
-    window_assumed: bool  # the catalogue does not know the model, and nobody has set a window
-    reply_tokens: int
-    thinking_budget: int  # 0 with thinking off
-    temperature: float | None
-    system_prompt: str
-    can_think: bool
-    can_use_tools: bool
-    tools_on: bool
-    schemas: tuple[Wire, ...]  # of the tools on offer, whether they are on or not
-    token_cap: int | None
-    cost_cap: Decimal | None
-
-    @property
-    def limit(self) -> int:
-        """The largest prompt: the window less what is reserved for output."""
-        return self.window - self.reply_tokens - self.thinking_budget
-
-    @property
-    def tools(self) -> tuple[Wire, ...]:
-        return self.schemas if self.tools_on else ()
-
-    @property
-    def schema_tokens(self) -> int:
-        roles = ["system", "user"] if self.system_prompt else ["user"]
-        return self.counter.frame(roles, self.schemas) - self.counter.frame(roles)
-
-    @property
-    def summary_tokens(self) -> int:
-        return min(2_000, self.window // 8)
-
-
-def _output_ceiling(window: int) -> int:
-    return window * 3 // 4
-
-
-class Shaper:
-    def __init__(self, settings: Settings, catalogue: Catalogue, provider: Provider) -> None:
-        self._settings = settings
-        self._catalogue = catalogue
-        self._provider = provider
-        self.public = False
-        ceiling = _output_ceiling(self._window(provider.names[0], None))
-        if (settings.max_reply_tokens or 0) > ceiling:
-            raise SetupError(f"CHATBOT_MAX_REPLY_TOKENS: at most {ceiling}, to leave room in the window")
-
-    def shape(self, options: Options, schemas: tuple[Wire, ...]) -> Shape:
-        """Stored options may come from an import or an earlier set-up, so they are bent to today's bounds."""
-        settings, provider = self._settings, self._provider
-        model = self._model(options)
-        spec = self._catalogue.spec(model)
-        window = self._window(model, options.context_window_tokens)
-        usual = (
-            DEFAULT_REPLY if spec.max_output else DEFAULT_REPLY // 2
-        )  # an unknown model may be a small one
-        wanted = options.max_reply_tokens or settings.max_reply_tokens or min(usual, window // 8)
-        reply = min(wanted, spec.max_output or wanted, _output_ceiling(window))
-        can_think = provider.can_think and (spec.thinking or not spec.known)
-        thinking = 0
-        if can_think and _either(options.thinking, settings.thinking):
-            reply = thinking = min(reply, _output_ceiling(window) // 2)
-        window_set = (
-            options.context_window_tokens or settings.context_window_tokens or provider.default_window
-        )
-        return Shape(
-            model=model,
-            counter=provider.counter(model),
-            price=self._catalogue.price(model, provider.region),
-            window=window,
-            window_assumed=not (window_set or spec.max_input),
-            reply_tokens=reply,
-            thinking_budget=thinking,
-            temperature=options.temperature,
-            system_prompt=(
-                settings.system_prompt if options.system_prompt is None else options.system_prompt
-            ),
-            can_think=can_think,
-            can_use_tools=spec.tools,
-            tools_on=spec.tools and _either(options.tools, settings.tools),
-            schemas=schemas,
-            token_cap=options.token_cap,
-            cost_cap=options.cost_cap,
-        )
-
-    def check(self, options: Options) -> None:
-        """Refuse a choice that `shape` would have to bend, or that the owner has not allowed."""
-        if options.model is not None and options.model not in self._provider.names:
-            raise ChatError("options.model")
-        model = self._model(options)
-        largest = self._window(model, MAX_WINDOW)
-        if (options.context_window_tokens or 0) > largest:
-            raise ChatError("options.window_too_large", most=largest)
-        shape = self.shape(options, ())
-        most = min(_output_ceiling(shape.window), self._catalogue.spec(model).max_output or MAX_WINDOW)
-        if (options.max_reply_tokens or 0) > most:
-            raise ChatError("options.reply_too_large", most=most)
-        if shape.counter.text(shape.system_prompt) > shape.limit // 2:
-            raise ChatError("options.system_prompt_too_large", most=shape.limit // 2)
-        if options.cost_cap is not None and shape.price is None:
-            raise ChatError("options.no_price")
-
-    def _model(self, options: Options) -> str:
-        # The owner may have taken a session's model off the list since.
-        names = self._provider.names
-        return options.model if options.model is not None and options.model in names else names[0]
-
-    def _window(self, model: str, chosen: int | None) -> int:
-        owners = self._settings.context_window_tokens or self._provider.default_window or DEFAULT_WINDOW
-        # A larger window means dearer or slower requests, so in public the owner's is the ceiling.
-        wanted = min(chosen or owners, owners if self.public else MAX_WINDOW)
-        return min(wanted, self._catalogue.spec(model).max_input or MAX_WINDOW)
-
-
-def _either(chosen: bool | None, default: bool) -> bool:
-    return default if chosen is None else chosen

@@ -1,15 +1,14 @@
 """What the store holds, as plain values. None means unknown, never zero."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from chatbot.tokens.counting import Counter
-
-# A message or a tool schema in OpenAI's form: what is counted is what is sent.
-Wire = dict[str, Any]
+JsonObject = dict[str, Any]
+# A message in OpenAI's form, which is what gets counted.
+ChatMessage = dict[str, Any]
 
 Role = Literal["user", "assistant", "tool"]
 MessageStatus = Literal[
@@ -22,7 +21,7 @@ MessageStatus = Literal[
 ]
 CallStatus = Literal["running", "done", "stopped", "cut", "rejected"]
 Purpose = Literal["reply", "tool", "summary"]
-Source = Literal["billed", "counted", "estimated"]
+UsageSource = Literal["billed", "counted", "estimated"]
 
 
 @dataclass(slots=True)
@@ -52,7 +51,7 @@ class Message:
     created: float = 0.0
     reasoning: str = ""
     preface: str = ""  # attached files, sent ahead of the content
-    tool_calls: list[Wire] | None = None
+    tool_calls: list[JsonObject] | None = None
     tool_call_id: str | None = None
     active: bool = True  # on the current branch
     pinned: bool = False
@@ -70,16 +69,24 @@ class Message:
             return False
         return bool(self.tool_calls or self.preface or (self.content and not self.content.isspace()))
 
-    def count(self, counter: "Counter") -> None:
-        self.tokens, self.counter = counter.message(self.wire()), counter.key
-
-    def wire(self) -> Wire:
-        wire: Wire = {"role": self.role, "content": self.text}
+    def to_openai(self) -> ChatMessage:
+        message: ChatMessage = {"role": self.role, "content": self.text}
         if self.tool_calls:
-            wire["tool_calls"] = self.tool_calls
+            message["tool_calls"] = self.tool_calls
         if self.tool_call_id:
-            wire["tool_call_id"] = self.tool_call_id
-        return wire
+            message["tool_call_id"] = self.tool_call_id
+        return message
+
+
+@dataclass(frozen=True, slots=True)
+class PromptInput:
+    """What fills the prompt template, in the order that it is sent."""
+
+    system: str = ""
+    history: Sequence[Message] = ()
+    recalled: str = ""  # opens the question
+    question: Message | None = None
+    tool_rounds: Sequence[Message] = ()  # all that follows the question
 
 
 @dataclass(slots=True)
@@ -98,7 +105,7 @@ class Call:
     counted_output: int = 0
     input_tokens: int = 0  # the record: billed where the server said, else the local count
     output_tokens: int = 0
-    source: Source = "counted"
+    source: UsageSource = "counted"
     cached_tokens: int | None = None  # part of the input
     reasoning_tokens: int | None = None  # part of the output
     cost: Decimal | None = None

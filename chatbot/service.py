@@ -1,39 +1,68 @@
-"""The use cases that page, HTTP API and chain share. Every check lives here or below, never in the UI."""
+"""One method for each use case. The page, the HTTP API, the chain and the commands call only these.
+
+The constructor builds the parts and hands each what it needs. Every check lives in them, never in the UI.
+"""
 
 import asyncio
 import time
-import uuid
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakValueDictionary
 
-from chatbot import asking, editing
-from chatbot.budget import forget_old_meters
-from chatbot.core import Core
-from chatbot.errors import ChatError
-from chatbot.events import Feed, Frame
+from chatbot.billing.budget import Budget, Limits, forget_old_quotas
+from chatbot.billing.meter import Meter
+from chatbot.errors import ChatError, StoreError
 from chatbot.files.decoding import storable
-from chatbot.memory.prompt import Prompt
-from chatbot.planner import Plan
-from chatbot.records import Message, Session, Visitor
+from chatbot.locales import Language
+from chatbot.memory.planner import Planner
+from chatbot.models.catalogue import Catalogue
+from chatbot.models.config import ConfigResolver
+from chatbot.models.counters import Counters
+from chatbot.models.provider import GivenProvider, Provider, Status, open_provider
+from chatbot.records import Attachment, JsonObject, Message, Session, Visitor
+from chatbot.sessions.attachments import Attachments
+from chatbot.sessions.changes import SessionChanges
+from chatbot.sessions.editing import SessionEditor
+from chatbot.sessions.snapshot import Snapshot, SnapshotReader
+from chatbot.sessions.summaries import SummaryEditor
+from chatbot.sessions.transfer import ExportFormat, Transfer
 from chatbot.settings import Settings
-from chatbot.snapshot import Snapshot, read_snapshot
-from chatbot.store import leases, messages, sessions
-from chatbot.store.leases import Lease
-from chatbot.tools import Tool
-from chatbot.turn import Turn
+from chatbot.store import leases, sessions
+from chatbot.store.database import Database
+from chatbot.store.retrying import RetryingWriter
+from chatbot.tools.registry import ToolRegistry
+from chatbot.tools.tool import Tool
+from chatbot.turns.compaction import Compactor
+from chatbot.turns.draft import Draft, Drafts, Preview
+from chatbot.turns.heartbeat import Heartbeat
+from chatbot.turns.manager import TurnManager, TurnStates
+from chatbot.turns.question import QuestionBuilder
+from chatbot.turns.runner import Turn
+from chatbot.turns.tool_round import ToolRunner
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 T = TypeVar("T")
 
-GRACE_SECONDS = 1  # a reply is on screen a moment before its turn has ended
-POLL_SECONDS = 0.3  # for a turn that runs in another process
 TIDY_SECONDS = 600
 LISTED_SESSIONS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class AppInfo:
+    """What holds for the whole app just now."""
+
+    models: tuple[str, ...]  # the default first
+    free: bool  # the built-in model answers
+    status: Status
+    limits: Limits
+    prices_dated: str
+    retention_days: float | None
+    on_own_disk: bool  # the database is a local file, which a Space loses when it restarts
+    running_turns: int
 
 
 class Service:
@@ -42,19 +71,63 @@ class Service:
     def __init__(
         self, settings: Settings, model: "BaseChatModel | None" = None, tools: Sequence[Tool] = ()
     ) -> None:
-        self.core = Core(settings, model, tools)
+        self._settings = settings
+        self._catalogue = catalogue = Catalogue(settings.catalogue)
+        counters = Counters(catalogue, settings.tokenizer)
+        provider: Provider
+        if model is None:
+            provider = open_provider(settings, catalogue, counters, lambda: self._heartbeat.frame_seconds())
+        else:
+            provider = GivenProvider(model, counters)
+        self._provider = provider
+        self._budget = budget = Budget(settings, provider.free)
+        resolver = ConfigResolver(settings, catalogue, provider, lambda: budget.limits.public)
+        self._database = database = Database(settings)
+        database.open()
+        writer = RetryingWriter(database)
+
+        registry = ToolRegistry(tools)
+        self._planner = planner = Planner(database, resolver, registry.schemas, settings)
+        meter = Meter(database, writer, budget, provider)
+        questions = QuestionBuilder(database, planner)
+        new_turn = partial(
+            Turn,
+            settings=settings,
+            database=database,
+            writer=writer,
+            provider=provider,
+            planner=planner,
+            meter=meter,
+            compactor=Compactor(settings, database, planner, meter),
+            tools=ToolRunner(database, writer, planner, registry),
+        )
+        self._heartbeat = Heartbeat(database, writer)
+        self._turns = TurnManager(database, planner, questions, budget, self._heartbeat, new_turn)
+        self._drafts = Drafts(database, provider, planner, questions, budget)
+
+        self._changes = changes = SessionChanges(database, budget)
+        self._snapshots = SnapshotReader(database, planner, budget, self._turns)
+        self._editor = SessionEditor(database, changes, planner, resolver, provider)
+        self._summaries = SummaryEditor(changes, planner)
+        self._attachments = Attachments(changes, planner)
+        self._transfer = Transfer(database, changes, planner, resolver)
+
         self._started: asyncio.Future[None] | None = None
         self._tidying: asyncio.Task[None] | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._foreseeing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._closing = False
+
+    # The app
 
     async def start(self) -> None:
         if self._started is None:
-            self._started = asyncio.ensure_future(self.core.keeper.start())
-            self._tidying = asyncio.create_task(self._tidy())
+            self._started = asyncio.ensure_future(self._heartbeat.start())
         if not self._started.done():
             await asyncio.shield(self._started)
+
+    async def start_tidying(self) -> None:
+        """Erase what has expired, now and from time to time. A one-off command leaves that to the app."""
+        await self.start()
+        self._tidying = self._tidying or asyncio.create_task(self._tidy())
 
     async def close(self) -> None:
         """Settle the running turns, then let go of everything."""
@@ -63,148 +136,163 @@ class Service:
         self._closing = True
         if self._tidying:
             self._tidying.cancel()
-        await self.core.keeper.close()
-        await self.core.provider.close()
-        self.core.database.close()
+        await self._turns.close()
+        await self._provider.close()
+        self._database.close()
 
-    async def run(self, work: Callable[..., T], *args: Any) -> T:
-        """Run a blocking use case, such as those in `editing` and `transfer`, off the event loop."""
-        await self.start()
-        return await self.core.database.run(work, self.core, *args)
+    def load_models(self) -> None:
+        """Load what the first turn would otherwise wait for. Blocks."""
+        self._provider.counter(self._provider.names[0])
+        self._provider.start().result()
 
-    async def foresee(self, work: Callable[..., T], session_id: str, *args: Any) -> T:
-        """As `run`, for work that may wait while a session is indexed. One session takes one thread."""
-        async with self._foreseeing.setdefault(session_id, asyncio.Lock()):
-            return await self.run(work, session_id, *args)
+    def set_reachable(self, by_others: bool) -> None:
+        self._budget.set_reachable(by_others)
+
+    def info(self) -> AppInfo:
+        return AppInfo(
+            self._provider.names,
+            self._provider.free,
+            self._provider.status(),
+            self._budget.limits,
+            self._catalogue.prices_dated,
+            self._settings.retention_days,
+            self._database.on_own_disk,
+            len(self._heartbeat.running),
+        )
+
+    async def is_healthy(self) -> bool:
+        with suppress(StoreError):
+            await self._database.read(leases.get, "")
+            return True
+        return False
+
+    async def admit(self, session_id: str, visitor: Visitor) -> None:
+        """Count a request before costly work, such as reading an upload, that may end without any change."""
+        await self._run(self._changes.admit, session_id, visitor)
+
+    # Turns
 
     async def send(
         self, session_id: str, visitor: Visitor, text: str, replaces: int | None = None
-    ) -> AsyncGenerator[Frame, None]:
+    ) -> TurnStates:
         """Store the message and start its turn, which goes on whether or not anyone follows it."""
-        return await asyncio.shield(self._begin(session_id, visitor, text, replaces))
+        await self.start()
+        return await self._turns.send(session_id, visitor, text, replaces)
 
-    async def compact(self, session_id: str, visitor: Visitor) -> AsyncGenerator[Frame, None] | None:
+    async def compact(self, session_id: str, visitor: Visitor) -> TurnStates | None:
         """None when nothing is old enough to compact."""
-        if not await self.run(editing.can_compact, session_id):
-            return None
-        return await asyncio.shield(self._begin(session_id, visitor, None, None))
+        await self.start()
+        return await self._turns.compact(session_id, visitor)
 
     async def stop(self, session_id: str) -> None:
         """Returns once the turn has ended, in whichever process it runs."""
         await self.start()
-        database = self.core.database
-        if feed := self._feed(session_id):
-            feed.stop()
-            await feed.ended.wait()
-        elif await database.read(leases.get, session_id):
-            await database.write(leases.ask_to_stop, session_id)
-            for _ in range(round(2 * leases.SECONDS / POLL_SECONDS)):
-                await asyncio.sleep(POLL_SECONDS)
-                if not ((lease := await database.read(leases.get, session_id)) and lease.stop):
-                    break
+        await self._turns.stop(session_id)
 
-    async def preview(self, session_id: str, text: str) -> Prompt:
-        plan = await self.foresee(asking.as_sent, session_id, text)
-        asking.require_fit(plan)
-        return plan.prompt
+    async def draft(self, session_id: str, visitor: Visitor, text: str, replaces: int | None = None) -> Draft:
+        return await self._run_for_session(self._drafts.price, session_id, visitor, text, replaces)
 
-    async def history(self, session_id: str) -> list[Message]:
-        """What the user and the assistant said on the current branch."""
-        await self.start()
-        said = await self.core.database.read(messages.branch, session_id)
-        if (feed := self._feed(session_id)) and (reply := feed.frame.reply):
-            said = [reply if message.id == reply.id else message for message in said]
-        return [m for m in said if m.role == "user" or (m.role == "assistant" and m.content)]
+    async def preview(
+        self, session_id: str, text: str, replaces: int | None = None, must_fit: bool = True
+    ) -> Preview:
+        return await self._run_for_session(self._drafts.preview, session_id, text, replaces, must_fit)
+
+    async def prepare_recall(self, session_id: str) -> None:
+        await self._run_for_session(self._planner.warm, session_id)
+
+    # Reading
 
     async def watch(
         self, session_id: str, visitor: Visitor, pages: int = 0, call_pages: int = 1
     ) -> AsyncGenerator[Snapshot, None]:
         """The session now, then each change until no turn is running."""
         await self.start()
-        while True:
-            if feed := self._feed(session_id):
-                stored, edition = None, -1
-                async with aclosing(feed.follow()) as frames:
-                    async for frame in frames:
-                        if frame.phase == "done":
-                            break
-                        if stored is None or frame.edition > edition:
-                            edition = frame.edition
-                            stored = await self.run(
-                                read_snapshot, session_id, visitor, pages, call_pages, frame
-                            )
-                        # One that is already out of date would only delay the next.
-                        if frame is feed.frame or frame.phase == "compacting" or feed.ended.is_set():
-                            yield stored.live(frame)
-            snapshot = await self.run(read_snapshot, session_id, visitor, pages, call_pages)
-            yield replace(snapshot, error=feed.frame.error) if feed else snapshot
-            if not snapshot.running:
-                return
-            if not self._feed(session_id):
-                await asyncio.sleep(POLL_SECONDS)
+        async with aclosing(self._snapshots.watch(session_id, visitor, pages, call_pages)) as snapshots:
+            async for snapshot in snapshots:
+                yield snapshot
 
     async def snapshot(self, session_id: str, visitor: Visitor, call_pages: int = 1) -> Snapshot:
         async with aclosing(self.watch(session_id, visitor, 0, call_pages)) as snapshots:
             return await anext(snapshots)
 
-    async def sessions(self, visitor: Visitor, search: str) -> list[tuple[Session, int]]:
+    async def history(self, session_id: str) -> list[Message]:
+        await self.start()
+        return await self._snapshots.history(session_id)
+
+    async def message(self, session_id: str, message_id: int) -> Message:
+        return await self._run(self._editor.message, session_id, message_id)
+
+    async def exists(self, session_id: str) -> bool:
+        return bool((await self._database.read(sessions.get, session_id)).revision)
+
+    async def list_sessions(self, visitor: Visitor, search: str = "") -> list[tuple[Session, int]]:
         """The visitor's own, each with its total."""
-        return await self.core.database.read(sessions.listed, visitor.id, storable(search), LISTED_SESSIONS)
+        return await self._database.read(sessions.listed, visitor.id, storable(search), LISTED_SESSIONS)
 
-    async def delete(self, session_id: str) -> None:
-        await self.stop(session_id)
-        await self.run(editing.erase, [session_id])
+    async def list_all_sessions(self, search: str = "") -> list[tuple[Session, int]]:
+        """Everyone's, for the owner."""
+        return await self._database.read(sessions.listed, None, storable(search))
 
-    def _feed(self, session_id: str) -> Feed | None:
-        running = self.core.keeper.running.get(session_id)
-        return running[1] if running else None
+    # Editing
 
-    async def _begin(
-        self, session_id: str, visitor: Visitor, text: str | None, replaces: int | None
-    ) -> AsyncGenerator[Frame, None]:
-        if feed := self._feed(session_id):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(feed.ended.wait(), GRACE_SECONDS)
-        while True:
-            if self._closing:
-                raise ChatError("service.shutting_down")
-            with suppress(asking.Changed):
-                plan, sent = await self.foresee(_plans, session_id, text, replaces)
-                who = asking.payer(plan.thread.session, visitor)
-                lease = Lease(
-                    session_id,
-                    uuid.uuid4().hex,
-                    self.core.keeper.holder,
-                    who.id,
-                    who.address,
-                    text is not None,
-                )
-                await self.core.database.write(asking.accept, self.core, plan, sent, lease, visitor)
-                break
-        turn = Turn(self.core, lease, plan)
-        self.core.keeper.running[session_id] = lease, turn.feed
-        task = asyncio.create_task(turn.run())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return turn.feed.follow()
+    async def set_options(self, session_id: str, visitor: Visitor, changes: JsonObject) -> None:
+        await self._run(self._editor.set_options, session_id, visitor, changes)
+
+    async def rename(self, session_id: str, visitor: Visitor, title: str) -> None:
+        await self._run(self._editor.rename, session_id, visitor, title)
+
+    async def undo(self, session_id: str, visitor: Visitor, question_id: int) -> Message:
+        return await self._run(self._editor.undo, session_id, visitor, question_id)
+
+    async def switch_branch(self, session_id: str, visitor: Visitor, question_id: int) -> None:
+        await self._run(self._editor.switch, session_id, visitor, question_id)
+
+    async def pin(self, session_id: str, visitor: Visitor, message_id: int, pinned: bool) -> None:
+        await self._run(self._editor.pin, session_id, visitor, message_id, pinned)
+
+    async def edit_summary(self, session_id: str, visitor: Visitor, summary: str) -> None:
+        await self._run(self._summaries.edit, session_id, visitor, summary)
+
+    async def undo_summary(self, session_id: str, visitor: Visitor) -> None:
+        await self._run(self._summaries.undo, session_id, visitor)
+
+    async def delete(self, *session_ids: str) -> None:
+        for session_id in session_ids:
+            await self.stop(session_id)
+        await self._run(self._editor.erase, session_ids)
+
+    # Files
+
+    async def attach(self, session_id: str, visitor: Visitor, name: str, text: str) -> Attachment:
+        return await self._run(self._attachments.attach, session_id, visitor, name, text)
+
+    async def detach(self, session_id: str, visitor: Visitor, file_id: int) -> None:
+        await self._run(self._attachments.detach, session_id, visitor, file_id)
+
+    async def import_session(self, session_id: str, visitor: Visitor, document: object) -> None:
+        """Our own export, or a plain list of messages."""
+        await self._run(self._transfer.import_document, session_id, visitor, document)
+
+    async def export_document(self, session_id: str) -> JsonObject:
+        return await self._run(self._transfer.document, session_id)
+
+    async def export_file(self, session_id: str, form: ExportFormat, language: Language = "en") -> bytes:
+        return await self._run(self._transfer.export, session_id, form, language)
+
+    async def _run(self, work: Callable[..., T], *args: Any) -> T:
+        await self.start()
+        return await self._database.run(work, *args)
+
+    async def _run_for_session(self, work: Callable[..., T], session_id: str, *args: Any) -> T:
+        await self.start()
+        return await self._planner.run_for_session(work, session_id, *args)
 
     async def _tidy(self) -> None:
-        days = self.core.settings.retention_days
+        days = self._settings.retention_days
         while True:
             moment = time.time() - days * 86_400 if days else 0
             with suppress(ChatError):  # the store is away, or a session has just come back to life
-                await self.core.database.write(forget_old_meters)
-                while days and (old := await self.core.database.read(sessions.idle_since, moment, 100)):
-                    await self.run(editing.erase, old, moment)
+                await self._database.write(forget_old_quotas)
+                while days and (old := await self._database.read(sessions.idle_since, moment, 100)):
+                    await self._run(self._editor.erase, old, moment)
             await asyncio.sleep(TIDY_SECONDS)
-
-
-def _plans(core: Core, session_id: str, text: str | None, replaces: int | None) -> tuple[Plan, Plan]:
-    plan = (
-        core.planner.current(session_id) if text is None else asking.prepare(core, session_id, text, replaces)
-    )
-    if plan.thread.leased:
-        raise ChatError("service.busy")
-    if text is not None and not plan.thread.asking:
-        raise ChatError("service.empty_message")
-    return plan, asking.foreseen(core, plan)

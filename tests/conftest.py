@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from tests.apps import clean_environment
-from tests.chats import Chats
-from tests.needs import lacking
-from tests.standin import StandIn
+from tests.support.apps import clean_environment
+from tests.support.chats import Chats
+from tests.support.needs import lacking
+from tests.support.standin import StandIn
 
 
 @pytest.fixture(autouse=True)
@@ -41,3 +41,11 @@ def browser():
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
+
+
+def pytest_collection_modifyitems(items):
+    """A browser or a database server makes a test slow. Other slow ones are marked where they stand."""
+    for item in items:
+        database = getattr(item, "callspec", None) and item.callspec.params.get("database_url")
+        if "browser" in item.fixturenames or database not in (None, "sqlite"):
+            item.add_marker(pytest.mark.slow)

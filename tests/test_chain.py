@@ -12,10 +12,10 @@ from langchain_core.runnables import RunnableLambda
 
 from chatbot import build_chain
 from chatbot.errors import ChatError
-from tests.apps import ROOT, until
-from tests.chats import text_of
-from tests.needs import lacking
-from tests.standin import DEFAULT_TEXT, Reply
+from tests.support.apps import ROOT, until
+from tests.support.chats import text_of
+from tests.support.needs import lacking
+from tests.support.standin import DEFAULT_TEXT, Reply
 
 CONFIG = {"configurable": {"session_id": "user_123"}}
 
@@ -30,10 +30,13 @@ def build(server, monkeypatch):
         chain.close()
 
 
+@pytest.mark.slow
 def test_the_documented_example_runs_without_gradio_or_warnings(build, server, chats):
     example = """
 import sys
-from chatbot import build_chain, count_tokens, format_tokens
+from chatbot import build_chain
+from chatbot import count_tokens
+from chatbot import format_tokens
 chain = build_chain()
 config = {"configurable": {"session_id": "user_123"}}
 chain.invoke({"user_input": "我叫瑶瑶"}, config)
@@ -109,13 +112,14 @@ def test_tools_and_a_model_can_be_given(build, server, chats):
     assert chats().other("user_123").now.calls[-1].output_tokens == 3
 
 
+@pytest.mark.slow
 def test_the_built_in_model_remembers_and_its_counts_are_the_engines(chats):
-    from chatbot import editing
+    from chatbot.service import Service
 
     chat = chats(
         provider="local", base_url=None, model="HuggingFaceTB/SmolLM2-135M-Instruct", max_reply_tokens=24
     )
-    chat.do(editing.set_options, {"temperature": 0})
+    chat.do(Service.set_options, {"temperature": 0})
     if error := chat.send("Remember this: the code word is PINEAPPLE.").error:
         lacking(f"the built-in model ({error})")
     assert "pineapple" in chat.send("What is the code word?").answer.lower()

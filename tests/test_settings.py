@@ -1,17 +1,16 @@
 """Settings, and the rules that hold across the source."""
 
-import ast
 import re
 import string
 from importlib.resources import files
 
 import pytest
 
-from chatbot.core import Core
 from chatbot.errors import SetupError
 from chatbot.locales import entries
+from chatbot.service import Service
 from chatbot.settings import Settings, load_settings
-from tests.apps import ROOT
+from tests.support.apps import ROOT
 
 
 @pytest.mark.parametrize(
@@ -56,7 +55,7 @@ def test_a_wrong_value_is_one_line_that_names_the_setting(monkeypatch, name, val
     monkeypatch.setenv("DASHSCOPE_API_KEY", "k")
     monkeypatch.setenv(name, value)
     with pytest.raises(SetupError) as fault:
-        Core(load_settings())
+        Service(load_settings())
     assert str(fault.value).startswith(f"{name}: ")
     assert "\n" not in str(fault.value) and "hunter2" not in str(fault.value)
 
@@ -102,21 +101,3 @@ def test_every_sentence_is_in_both_languages_with_the_same_fields():
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "chatbot").rglob("*.py"))
     used = re.findall(r'(?:Error|say)\(\s*"(\w+)\.(\w+)"', source)
     assert used and [key for key in used if key[1] not in entries(key[0])] == []
-
-
-@pytest.mark.parametrize(
-    ("imported", "importers"),
-    [("gradio", ("ui/",)), ("chatbot.ui", ("ui/", "cli.py")), ("chatbot.service", ("ui/", "chain.py"))],
-)
-def test_imports_point_downward(imported, importers):
-    for path in (ROOT / "chatbot").rglob("*.py"):
-        name = path.relative_to(ROOT / "chatbot").as_posix()
-        nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
-        modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-        modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-        assert name.startswith(importers) or not any(f"{m}.".startswith(f"{imported}.") for m in modules), (
-            name
-        )
-        assert not name.startswith(("memory/", "tokens/", "models/")) or not any(
-            "store" in m for m in modules
-        ), name

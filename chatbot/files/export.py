@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictInt, TypeAdapter, Valid
 from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
 from chatbot.files.message_lists import MAX_IMPORT_MESSAGES, MAX_MESSAGE_CHARS
-from chatbot.options import Options
+from chatbot.options import SessionOptions
 from chatbot.records import Attachment, Call, Compaction, Message
 
 FORMAT = "metered-chat"
@@ -22,7 +22,7 @@ _LATEST = 253_370_764_800  # the year 9999
 
 
 @dataclass(slots=True)
-class Whole:
+class SessionExport:
     title: str
     options: dict[str, Any]
     messages: list[Message]  # of every branch
@@ -58,11 +58,11 @@ class _Notes(BaseModel, extra="forbid"):
 
 
 @cache
-def _adapter() -> TypeAdapter[Whole]:
-    return TypeAdapter(Whole)
+def _adapter() -> TypeAdapter[SessionExport]:
+    return TypeAdapter(SessionExport)
 
 
-def to_document(whole: Whole) -> dict[str, Any]:
+def to_document(whole: SessionExport) -> dict[str, Any]:
     local = {"__all__": {"id"}}
     omit = {"messages": {"__all__": {"tokens", "counter"}}, "compactions": local, "files": local}
     omit["calls"] = {"__all__": {"id", "imported"}}
@@ -73,7 +73,7 @@ def is_ours(document: object) -> bool:
     return isinstance(document, dict) and document.get("format") == FORMAT
 
 
-def from_document(document: Any) -> Whole:
+def from_document(document: Any) -> SessionExport:
     if document.get("version") != VERSION:
         raise ChatError("service.export_version", version=VERSION)
     if any(isinstance(part, list) and len(part) > MAX_IMPORT_MESSAGES for part in document.values()):
@@ -83,7 +83,7 @@ def from_document(document: Any) -> Whole:
     except ValidationError as error:
         raise _fault(*error.errors()[0]["loc"][:3]) from None
     whole.title = storable(whole.title)
-    whole.options = Options.checked(whole.options).stored()
+    whole.options = SessionOptions.checked(whole.options).stored()
     for part in ("messages", "compactions", "calls", "files"):
         for index, record in enumerate(getattr(whole, part)):
             _check_values(part, index, record)
@@ -115,7 +115,7 @@ def _check_values(part: str, index: int, record: Any) -> None:
             raise _fault(part, index, name)
 
 
-def _check_tree(whole: Whole) -> None:
+def _check_tree(whole: SessionExport) -> None:
     """Every branch must be one that a server would accept."""
     known: dict[int, Message] = {}
     owed: dict[int, list[str]] = {}  # after each message, the tool calls that still lack a result

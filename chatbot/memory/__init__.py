@@ -1,1 +1,1 @@
-"""What goes into a prompt: decisions only, with no I/O."""
+"""What goes into a prompt: the history, its summary, and what is recalled."""

@@ -2,91 +2,91 @@
 
 from itertools import takewhile
 
+from chatbot.memory.history import History, MessageGroup, groups_of, size_of
 from chatbot.memory.prompt import Prompt, tail_tokens
-from chatbot.memory.thread import Block, Thread, blocks_of, size_of
-from chatbot.options import Shape
+from chatbot.models.config import RequestConfig
 from chatbot.records import Compaction, Message
 from chatbot.settings import Settings
 
 SHORTEST_SUMMARY = 200  # tokens
 
 
-def due_cut(thread: Thread, shape: Shape, prompt: Prompt, settings: Settings) -> Message | None:
+def due_cut(history: History, config: RequestConfig, prompt: Prompt, settings: Settings) -> Message | None:
     """Where to compact before the next call, if at all."""
     cut = (
-        choose_cut(thread, shape, prompt)
-        if thread.asking and _is_due(thread, shape, prompt, settings)
+        choose_cut(history, config, prompt)
+        if history.asking and _is_due(history, config, prompt, settings)
         else None
     )
-    if cut and thread.tip and thread.tip.role != "tool" and prompt.wanted <= shape.limit:
-        return cut if is_worth_it(thread, cut, settings) else None
+    if cut and history.tip and history.tip.role != "tool" and prompt.wanted <= config.limit:
+        return cut if is_worth_it(history, cut, settings) else None
     return cut
 
 
-def is_worth_it(thread: Thread, cut: Message, settings: Settings) -> bool:
+def is_worth_it(history: History, cut: Message, settings: Settings) -> bool:
     """A long paste makes a compaction due even in a new chat, where any summary would be the longer."""
-    return tokens_up_to(thread, cut) >= min(SHORTEST_SUMMARY, settings.min_new_token_count // 10)
+    return tokens_up_to(history, cut) >= min(SHORTEST_SUMMARY, settings.min_new_token_count // 10)
 
 
-def _is_due(thread: Thread, shape: Shape, prompt: Prompt, settings: Settings) -> bool:
-    if thread.tip is None or _backing_off(thread, thread.tip):
+def _is_due(history: History, config: RequestConfig, prompt: Prompt, settings: Settings) -> bool:
+    if history.tip is None or _backing_off(history, history.tip):
         return False
-    if prompt.wanted > shape.limit:
+    if prompt.wanted > config.limit:
         return True
-    new = _new_messages(thread)
-    if thread.tip.role == "tool":
-        rounds = sum(1 for message in new if message.tool_calls and message.turn == thread.tip.turn)
+    new = _new_messages(history)
+    if history.tip.role == "tool":
+        rounds = sum(1 for message in new if message.tool_calls and message.turn == history.tip.turn)
         return rounds >= settings.loop_trigger_tool_rounds or prompt.wanted >= settings.loop_trigger_tokens
     return size_of(new) >= settings.min_new_token_count or (
-        len(new) >= settings.min_new_message_count and prompt.wanted >= shape.window * settings.trigger_ratio
+        len(new) >= settings.min_new_message_count and prompt.wanted >= config.window * settings.trigger_ratio
     )
 
 
-def next_trigger(thread: Thread, shape: Shape, prompt: Prompt, settings: Settings) -> int:
+def next_trigger(history: History, config: RequestConfig, prompt: Prompt, settings: Settings) -> int:
     """The context at which the next compaction falls."""
-    new = _new_messages(thread)
-    points = [shape.limit, prompt.tokens + settings.min_new_token_count - size_of(new)]
-    ratio_point = round(shape.window * settings.trigger_ratio)
+    new = _new_messages(history)
+    points = [config.limit, prompt.tokens + settings.min_new_token_count - size_of(new)]
+    ratio_point = round(config.window * settings.trigger_ratio)
     if prompt.tokens < ratio_point or len(new) + 1 >= settings.min_new_message_count:
         points.append(ratio_point)
     return max(1, min(points))
 
 
-def choose_cut(thread: Thread, shape: Shape, prompt: Prompt) -> Message | None:
+def choose_cut(history: History, config: RequestConfig, prompt: Prompt) -> Message | None:
     """The last message that a compaction would cover, or None when nothing is old enough."""
-    blocks = blocks_of(thread.messages)
-    question = thread.question
-    if question and len(blocks) > 1 and blocks[-1][0].role != "user":
-        return blocks[-2][-1]  # inside a tool loop, the last round stays
-    turns: dict[int, Block] = {}
-    for block in blocks:
-        turns.setdefault(block[0].turn, []).extend(block)
+    groups = groups_of(history.messages)
+    question = history.question
+    if question and len(groups) > 1 and groups[-1][0].role != "user":
+        return groups[-2][-1]  # inside a tool loop, the last round stays
+    turns: dict[int, MessageGroup] = {}
+    for group in groups:
+        turns.setdefault(group[0].turn, []).extend(group)
     asked = size_of(turns.pop(question.turn, [])) if question else 0
     done = list(turns.values())
-    fixed = prompt.parts.get("system", 0) + prompt.parts.get("tools", 0) + size_of(thread.pins)
-    free = shape.limit - fixed - asked - shape.summary_tokens
-    room = min(tail_tokens(shape), free, sum(map(size_of, done)) // 2)
+    fixed = prompt.parts.get("system", 0) + prompt.parts.get("tools", 0) + size_of(history.pins)
+    free = config.limit - fixed - asked - config.summary_tokens
+    room = min(tail_tokens(config), free, sum(map(size_of, done)) // 2)
     # The last turn is what "it" and "that" refer to, so it stays whenever it reasonably can.
-    if done and size_of(done[-1]) <= min(free, shape.limit // 3):
+    if done and size_of(done[-1]) <= min(free, config.limit // 3):
         room -= size_of(done.pop())
     while len(done) > 1 and (room := room - size_of(done[-1])) >= 0:
         done.pop()
-    return done[-1][-1] if done else thread.before
+    return done[-1][-1] if done else history.before
 
 
-def tokens_up_to(thread: Thread, cut: Message) -> int:
+def tokens_up_to(history: History, cut: Message) -> int:
     """About how much a summary would read. Messages that were not loaded are taken to be like the rest."""
-    unloaded = thread.before.position - thread.covered if thread.before else 0
-    loaded = size_of(message for message in thread.messages if message.position <= cut.position)
-    return loaded + unloaded * size_of(thread.messages) // max(1, len(thread.messages))
+    unloaded = history.before.position - history.covered if history.before else 0
+    loaded = size_of(message for message in history.messages if message.position <= cut.position)
+    return loaded + unloaded * size_of(history.messages) // max(1, len(history.messages))
 
 
-def checkpoint_at(thread: Thread, cut: Message, summary: str) -> Compaction:
-    assert thread.tip is not None
-    previous = thread.checkpoint
-    ends_turn = not (thread.asking and cut.turn == thread.tip.turn)
+def checkpoint_at(history: History, cut: Message, summary: str) -> Compaction:
+    assert history.tip is not None
+    previous = history.checkpoint
+    ends_turn = not (history.asking and cut.turn == history.tip.turn)
     covers_turn = cut.turn if ends_turn else cut.turn - 1
-    looped = (m for m in thread.messages if m.turn == cut.turn and m.position <= cut.position)
+    looped = (m for m in history.messages if m.turn == cut.turn and m.position <= cut.position)
     return Compaction(
         kind="summary" if summary else "window",
         # With summaries switched off, one that was bought earlier is still worth sending.
@@ -94,22 +94,22 @@ def checkpoint_at(thread: Thread, cut: Message, summary: str) -> Compaction:
         covers_id=cut.id,
         covers_position=cut.position,
         covers_turn=covers_turn,
-        at_id=max(thread.session.last_id, thread.tip.id),
-        at_position=thread.tip.position,
-        next_turn=thread.tip.turn + (not thread.asking),
+        at_id=max(history.session.last_id, history.tip.id),
+        at_position=history.tip.position,
+        next_turn=history.tip.turn + (not history.asking),
         turns=covers_turn - (previous.covers_turn if previous else 0),
         rounds=0 if ends_turn else sum(1 for message in looped if message.tool_calls),
     )
 
 
-def _new_messages(thread: Thread) -> list[Message]:
+def _new_messages(history: History) -> list[Message]:
     # An undone compaction counts too, or the next turn would only buy it again.
-    made = [each for each in (*thread.attempts, thread.checkpoint) if each and each.kind != "failed"]
+    made = [each for each in (*history.attempts, history.checkpoint) if each and each.kind != "failed"]
     since = max((each.at_id for each in made), default=0)
-    return [message for message in thread.messages if message.id > since and message.sendable]
+    return [message for message in history.messages if message.id > since and message.sendable]
 
 
-def _backing_off(thread: Thread, tip: Message) -> bool:
+def _backing_off(history: History, tip: Message) -> bool:
     """Each failure in a row doubles the number of messages before the next attempt."""
-    failures = list(takewhile(lambda each: each.kind == "failed", thread.attempts))
+    failures = list(takewhile(lambda each: each.kind == "failed", history.attempts))
     return bool(failures) and tip.id - failures[0].at_id < 2 ** len(failures)

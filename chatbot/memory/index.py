@@ -42,7 +42,7 @@ def by_chance(occurring: list[str], terms: list[str]) -> bool:
     return all(map(is_character, occurring)) and 2 * len(occurring) < sum(map(is_character, terms))
 
 
-class Index:
+class KeywordIndex:
     """Not for two threads at once."""
 
     def __init__(self) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from chatbot.memory.history import History, MessageGroup, groups_of, size_of
 from chatbot.memory.recall import Recalled
-from chatbot.memory.thread import Block, Thread, blocks_of, size_of
-from chatbot.options import Shape
-from chatbot.records import Message, Wire
+from chatbot.models.config import RequestConfig
+from chatbot.records import Message, PromptInput
 
 Part = Literal["system", "tools", "summary", "history", "recalled"]
 # (question, budget, last position that has left the prompt, ids to skip)
@@ -19,7 +19,7 @@ PINS_HEADER = "Messages that the user pinned:"
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    wire: list[Wire]
+    input: PromptInput
     parts: dict[Part, int]  # they add up to `tokens`
     counted: int  # the local count, before the last billed call corrects it
     wanted: int  # `tokens`, had nothing been left out to make it fit
@@ -36,65 +36,60 @@ class Prompt:
         return self.tokens - self.parts.get("recalled", 0)
 
 
-def build_prompt(thread: Thread, shape: Shape, recall: Recall, recall_tokens: int) -> Prompt:
-    """The next request. It exceeds `shape.limit` only if the question cannot fit at all."""
-    blocks = blocks_of(thread.messages)
-    if not blocks and not thread.checkpoint:
-        return Prompt([], {}, 0, 0)
-    question = thread.question
-    budget = min(recall_tokens, shape.limit // 2) if question else 0
+def build_prompt(history: History, config: RequestConfig, recall: Recall, recall_tokens: int) -> Prompt:
+    """The next request. It exceeds `config.limit` only if the question cannot fit at all."""
+    groups = groups_of(history.messages)
+    if not groups and not history.checkpoint:
+        return Prompt(PromptInput(), {}, 0, 0)
+    question = history.question
+    budget = min(recall_tokens, config.limit // 2) if question else 0
 
     def recalling(prompt: Prompt, start: int, budget: int) -> Prompt:
         if question is None or budget <= 0:
             return prompt
-        left = blocks[start][0].position - 1
-        found = recall(question.content, budget, left, {question.id, *(pin.id for pin in thread.pins)})
-        return _assemble(thread, shape, blocks[start:], found) if found else prompt
+        left = groups[start][0].position - 1
+        found = recall(question.content, budget, left, {question.id, *(pin.id for pin in history.pins)})
+        return _assemble(history, config, groups[start:], found) if found else prompt
 
-    whole = bare = _assemble(thread, shape, blocks)
-    if thread.complete and bare.tokens <= shape.limit:
+    whole = bare = _assemble(history, config, groups)
+    if history.complete and bare.tokens <= config.limit:
         whole = recalling(bare, 0, budget)
-        if whole.tokens <= shape.limit:
+        if whole.tokens <= config.limit:
             return whole
-    if not blocks:
+    if not groups:
         return whole
 
     def fitted(room: int, earliest: int) -> tuple[int, Prompt]:
-        start = max(earliest, _start_within(blocks, room - (bare.tokens - sum(map(size_of, blocks)))))
-        prompt = _assemble(thread, shape, blocks[start:])
+        start = max(earliest, _start_within(groups, room - (bare.tokens - sum(map(size_of, groups)))))
+        prompt = _assemble(history, config, groups[start:])
         # Pins and an opener may have moved in. Leaving a pinned message out saves nothing.
-        while (over := prompt.tokens - room) > 0 and start < len(blocks) - 1:
-            while over > 0 and start < len(blocks) - 1:
-                over -= size_of(message for message in blocks[start] if not message.pinned)
+        while (over := prompt.tokens - room) > 0 and start < len(groups) - 1:
+            while over > 0 and start < len(groups) - 1:
+                over -= size_of(message for message in groups[start] if not message.pinned)
                 start += 1
-            prompt = _assemble(thread, shape, blocks[start:])
+            prompt = _assemble(history, config, groups[start:])
         return start, prompt
 
     # Recall is worth more than old turns, but less than the last few.
-    most_start, prompt = fitted(shape.limit, 0)
-    tail_start = max(most_start, _start_within(blocks, size_of(blocks[-1]) + tail_tokens(shape)))
-    start, lean = fitted(shape.limit - budget, most_start)
+    most_start, prompt = fitted(config.limit, 0)
+    tail_start = max(most_start, _start_within(groups, size_of(groups[-1]) + tail_tokens(config)))
+    start, lean = fitted(config.limit - budget, most_start)
     if start > tail_start:
-        start, lean = fitted(shape.limit, tail_start)
+        start, lean = fitted(config.limit, tail_start)
     # A token or two can appear where recalled text meets the question.
-    with_recall = recalling(lean, start, min(budget, shape.limit - lean.tokens - 4))
-    if with_recall.recalled and with_recall.tokens <= shape.limit:
+    with_recall = recalling(lean, start, min(budget, config.limit - lean.tokens - 4))
+    if with_recall.recalled and with_recall.tokens <= config.limit:
         prompt = with_recall
     else:
         start = most_start
-    first = blocks[start][0]
-    gone = 0 if thread.complete and start == 0 else max(1, first.turn - 1 - _turns_covered(thread))
-    return replace(prompt, wanted=max(whole.tokens, shape.limit + 1), left_out=gone)
+    first = groups[start][0]
+    gone = 0 if history.complete and start == 0 else max(1, first.turn - 1 - _turns_covered(history))
+    return replace(prompt, wanted=max(whole.tokens, config.limit + 1), left_out=gone)
 
 
-def tail_tokens(shape: Shape) -> int:
+def tail_tokens(config: RequestConfig) -> int:
     """How much of the latest conversation stays verbatim."""
-    return min(4_000, shape.limit // 5)
-
-
-def setup_of(shape: Shape) -> str:
-    """Names what a server's hidden additions to a prompt depend on, besides the model."""
-    return f"tools={len(shape.tools)},thinking={bool(shape.thinking_budget):d},exact={shape.counter.exact:d}"
+    return min(4_000, config.limit // 5)
 
 
 def quoted(message: Message) -> str:
@@ -104,70 +99,74 @@ def quoted(message: Message) -> str:
     return f"{message.role}: {' '.join(filter(None, said))}"
 
 
-def _turns_covered(thread: Thread) -> int:
-    return thread.checkpoint.covers_turn if thread.checkpoint else 0
+def _turns_covered(history: History) -> int:
+    return history.checkpoint.covers_turn if history.checkpoint else 0
 
 
-def _start_within(blocks: Sequence[Block], room: int) -> int:
+def _start_within(groups: Sequence[MessageGroup], room: int) -> int:
     """The earliest block from which all the rest fit; the last one always stays."""
-    start = len(blocks) - 1
-    room -= size_of(blocks[start])
-    while start > 0 and (room := room - size_of(blocks[start - 1])) >= 0:
+    start = len(groups) - 1
+    room -= size_of(groups[start])
+    while start > 0 and (room := room - size_of(groups[start - 1])) >= 0:
         start -= 1
     return start
 
 
 def _assemble(
-    thread: Thread, shape: Shape, blocks: Sequence[Block], recalled: Recalled | None = None
+    history: History, config: RequestConfig, groups: Sequence[MessageGroup], recalled: Recalled | None = None
 ) -> Prompt:
-    counter = shape.counter
-    kept = [message for block in blocks for message in block]
-    if kept and (opener := thread.opener(kept[0])):
+    counter = config.counter
+    kept = [message for group in groups for message in group]
+    if kept and (opener := history.opener(kept[0])):
         kept.insert(0, opener)
-    wire, sizes = _alternating(kept, shape)
-    parts: dict[Part, int] = {"system": 0, "tools": 0, "summary": 0, "history": sum(sizes), "recalled": 0}
-    if recalled:
-        last = max(index for index, message in enumerate(wire) if message["role"] == "user")
-        wire[last] = {"role": "user", "content": recalled.text + wire[last]["content"]}
-        parts["recalled"] = counter.message(wire[last]) - sizes[last]
+    sent = _alternating(kept, config)
+    parts: dict[Part, int] = {"system": 0, "tools": 0, "summary": 0, "history": size_of(sent), "recalled": 0}
+    last = max((index for index, message in enumerate(sent) if message.role == "user"), default=len(sent))
+    question = sent[last] if last < len(sent) else None
+    if recalled and question:
+        together = counter.message({"role": "user", "content": recalled.text + question.text})
+        parts["recalled"] = together - question.tokens
 
     # Newer models accept one system message, and only first.
     sections: list[str] = []
     so_far = 0
-    for part, text in _system_sections(thread, shape, {message.id for message in kept}):
+    for part, text in _system_sections(history, config, {message.id for message in kept}):
         sections.append(text)
         size = counter.message({"role": "system", "content": "\n\n".join(sections)})
         parts[part] += size - so_far
         so_far = size
-    if sections:
-        wire.insert(0, {"role": "system", "content": "\n\n".join(sections)})
+    given = PromptInput(
+        "\n\n".join(sections), sent[:last], recalled.text if recalled else "", question, sent[last + 1 :]
+    )
 
-    roles = [message["role"] for message in wire]
-    thinking = bool(shape.thinking_budget)
-    frame = counter.frame(roles, (), thinking)
-    parts["tools"] = counter.frame(roles, shape.tools, thinking) - frame if shape.tools else 0
-    parts["system" if frame > 0 else "history"] += frame
+    roles = [*(["system"] if sections else []), *(message.role for message in sent)]
+    thinking = bool(config.thinking_budget)
+    overhead = counter.overhead(roles, (), thinking)
+    parts["tools"] = counter.overhead(roles, config.tools, thinking) - overhead if config.tools else 0
+    parts["system" if overhead > 0 else "history"] += overhead
     counted = sum(parts.values())
-    correction = _correction(thread, shape, counted)
+    correction = _correction(history, config, counted)
     parts["system" if correction > 0 else "history"] += max(correction, -parts["history"])
-    return Prompt(wire, parts, counted, sum(parts.values()), recalled=recalled)
+    return Prompt(given, parts, counted, sum(parts.values()), recalled=recalled)
 
 
-def _system_sections(thread: Thread, shape: Shape, present: Collection[int]) -> list[tuple[Part, str]]:
+def _system_sections(
+    history: History, config: RequestConfig, present: Collection[int]
+) -> list[tuple[Part, str]]:
     sections: list[tuple[Part, str]] = []
-    if shape.system_prompt.strip():
-        sections.append(("system", shape.system_prompt))
-    if thread.checkpoint and thread.checkpoint.summary:
+    if config.system_prompt.strip():
+        sections.append(("system", config.system_prompt))
+    if history.checkpoint and history.checkpoint.summary:
         # Only a window that shrank after the summary was written makes this cut anything.
         sections.append(
-            ("summary", SUMMARY_HEADER + shape.counter.clip(thread.checkpoint.summary, shape.limit // 2))
+            ("summary", SUMMARY_HEADER + config.counter.clip(history.checkpoint.summary, config.limit // 2))
         )
-    if pins := [quoted(pin) for pin in thread.pins if pin.id not in present]:
+    if pins := [quoted(pin) for pin in history.pins if pin.id not in present]:
         sections.append(("history", "\n".join([PINS_HEADER, *pins])))
     return sections
 
 
-def _alternating(messages: Sequence[Message], shape: Shape) -> tuple[list[Wire], list[int]]:
+def _alternating(messages: Sequence[Message], config: RequestConfig) -> list[Message]:
     """Join runs of one role, as DashScope does and as some chat templates demand."""
     runs: list[list[Message]] = []
     for message in messages:
@@ -175,33 +174,32 @@ def _alternating(messages: Sequence[Message], shape: Shape) -> tuple[list[Wire],
             runs[-1].append(message)
         else:
             runs.append([message])
-    wire = [run[-1].wire() for run in runs]
-    sizes = [run[0].tokens for run in runs]
+    joined = [run[-1] for run in runs]
     for index, run in enumerate(runs):
         if len(run) > 1:
-            wire[index]["content"] = "\n".join(message.text for message in run)
-            sizes[index] = shape.counter.message(wire[index])
-    return wire, sizes
+            joined[index] = replace(run[-1], preface="", content="\n".join(message.text for message in run))
+            config.counter.record(joined[index])
+    return joined
 
 
-def _correction(thread: Thread, shape: Shape, counted: int) -> int:
+def _correction(history: History, config: RequestConfig, counted: int) -> int:
     """How far the last billed call was from its local count.
 
     More is taken for hidden text of a fixed size, and less for a vocabulary denser than our stand-in.
     Both are bounded, because some servers leave out what they had cached, and one odd figure must not
     block a session.
     """
-    setup = setup_of(shape)
-    for call in reversed(thread.calls):
+    setup = config.setup
+    for call in reversed(history.calls):
         if (
             call.source == "billed"
             and not call.imported
-            and call.model == shape.model
+            and call.model == config.model
             and call.setup == setup
         ):
             gap = call.input_tokens - call.counted_input
             if gap >= 0:
-                return min(gap, shape.limit // 3)
-            denser = not shape.counter.exact and -gap <= call.counted_input // 4
+                return min(gap, config.limit // 3)
+            denser = not config.counter.exact and -gap <= call.counted_input // 4
             return gap * counted // call.counted_input if denser else 0
     return 0

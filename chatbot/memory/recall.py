@@ -10,19 +10,19 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 
 from chatbot.locales import Language, say
-from chatbot.memory.index import Index
-from chatbot.memory.terms import bulk, language_of, pieces, search_terms
+from chatbot.memory.index import KeywordIndex
+from chatbot.memory.terms import bulk, language_of, search_terms, segments
 from chatbot.records import Attachment, Message
 
-BATCH = 100  # pieces indexed in one step, so that other threads get their turn
+BATCH = 100  # segments indexed in one step, so that other threads get their turn
 MATCHES = 150
-# An answer often shares no word with the question, but stands next to a piece that does.
-# A match lends a share of its score to pieces on either side, halved for each stretch of text between.
+# An answer often shares no word with the question, but stands next to a segment that does.
+# A match lends a share of its score to segments on either side, halved for each stretch of text between.
 NEIGHBOURS = 4
 SHARE = 0.35
 HALVING_BULK = 300
-MAX_MISFITS = 4  # pieces that did not fit before the block counts as full
-FILE_SPAN = 2**32  # each file has its own run of piece numbers, after the conversation's
+MAX_MISFITS = 4  # segments that did not fit before the block counts as full
+FILE_SPAN = 2**32  # each file has its own run of segment numbers, after the conversation's
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Recalled:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
-    """The message or file that a piece was cut from."""
+class Origin:
+    """The message or file that a segment was cut from."""
 
     role: str
     id: int | None = None
@@ -51,27 +51,27 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class Segment:
     text: str
-    source: Source
-    fade: float  # what is left of a match's share beyond this piece
+    origin: Origin
+    fade: float  # what is left of a match's share beyond this segment
 
 
-def cut(text: str, source: Source) -> Iterator[Piece]:
-    for piece in pieces(text):
-        yield Piece(piece, source, 0.5 ** (bulk(piece) / HALVING_BULK))
+def cut(text: str, origin: Origin) -> Iterator[Segment]:
+    for segment in segments(text):
+        yield Segment(segment, origin, 0.5 ** (bulk(segment) / HALVING_BULK))
 
 
-class Archive:
+class RecallIndex:
     """One session's old messages and large files. Safe to call from several threads."""
 
     def __init__(self) -> None:
         self.size = 0  # characters held
         self.file_ids: set[int] = set()
-        self._messages: list[tuple[int, int, int]] = []  # id, position, and the number of its first piece
-        self._next = 0  # the number of the conversation's next piece
-        self._pieces: dict[int, Piece] = {}
-        self._index = Index()
+        self._messages: list[tuple[int, int, int]] = []  # id, position, and the number of its first segment
+        self._next = 0  # the number of the conversation's next segment
+        self._segments: dict[int, Segment] = {}
+        self._index = KeywordIndex()
         self._lock = threading.Lock()
 
     @property
@@ -95,7 +95,8 @@ class Archive:
                 self._next = self._messages.pop()[2]
             for start in range(self._next, end, BATCH):
                 gone = {
-                    number: self._pieces.pop(number).text for number in range(start, min(start + BATCH, end))
+                    number: self._segments.pop(number).text
+                    for number in range(start, min(start + BATCH, end))
                 }
                 self._index.remove(gone.items())
                 self.size -= sum(map(len, gone.values()))
@@ -103,8 +104,8 @@ class Archive:
     def add_file(self, file: Attachment) -> None:
         with self._lock:
             if file.id not in self.file_ids:
-                source = Source("file", file=file.name)
-                self._add(enumerate(cut(file.text, source), (file.id + 1) * FILE_SPAN))
+                origin = Origin("file", file=file.name)
+                self._add(enumerate(cut(file.text, origin), (file.id + 1) * FILE_SPAN))
                 self.file_ids = self.file_ids | {file.id}  # a new set, as another thread may be reading it
 
     def recall(
@@ -118,13 +119,13 @@ class Archive:
             matches = {
                 number: score
                 for number, score in self._index.search(terms, MATCHES).items()
-                if self._pieces[number].source.id not in skip
+                if self._segments[number].origin.id not in skip
             }
-            ranked = {number: self._pieces[number] for number in self._rank(matches)}
-        ranked = {number: piece for number, piece in ranked.items() if piece.source.id not in skip}
+            ranked = {number: self._segments[number] for number in self._rank(matches)}
+        ranked = {number: segment for number, segment in ranked.items() if segment.origin.id not in skip}
         language = language_of(question)
         chosen = pack(ranked, budget, count, language)
-        # Tokens can merge or split where pieces meet, so only a count of the whole block is sure.
+        # Tokens can merge or split where segments meet, so only a count of the whole block is sure.
         while chosen.keys() & matches:
             recalled = render(chosen, language)
             if count(recalled.text) <= budget:
@@ -135,22 +136,22 @@ class Archive:
     def _last(self) -> tuple[int, int, int]:
         return next(iter(self._messages[-1:]), (0, 0, 0))
 
-    def _cut(self, messages: list[Message]) -> Iterator[tuple[int, Piece]]:
+    def _cut(self, messages: list[Message]) -> Iterator[tuple[int, Segment]]:
         for message in messages:
             if 0 < message.position <= self.last_position:
                 continue
             self._messages.append((message.id, message.position, self._next))
             if message.sendable:
-                source = Source(message.role, message.id, message.turn)
-                for piece in cut(message.text, source):
+                origin = Origin(message.role, message.id, message.turn)
+                for segment in cut(message.text, origin):
                     self._next += 1
-                    yield self._next - 1, piece
+                    yield self._next - 1, segment
 
-    def _add(self, numbered: Iterator[tuple[int, Piece]]) -> None:
+    def _add(self, numbered: Iterator[tuple[int, Segment]]) -> None:
         while batch := dict(islice(numbered, BATCH)):
-            self._index.add((number, piece.text) for number, piece in batch.items())
-            self._pieces.update(batch)
-            self.size += sum(len(piece.text) for piece in batch.values())
+            self._index.add((number, segment.text) for number, segment in batch.items())
+            self._segments.update(batch)
+            self.size += sum(len(segment.text) for segment in batch.values())
 
     def _rank(self, matches: dict[int, float]) -> list[int]:
         scores: dict[int, float] = defaultdict(float)
@@ -160,48 +161,48 @@ class Archive:
             for step in (-1, 1):
                 share = SHARE * weight
                 for other in range(number + step, number + step * (NEIGHBOURS + 1), step):
-                    if other not in self._pieces:
+                    if other not in self._segments:
                         break
-                    fade = self._pieces[other].fade
+                    fade = self._segments[other].fade
                     scores[other] += share * fade**0.5  # measured to its middle
                     share *= fade
         return sorted(scores, key=lambda number: (scores[number], number), reverse=True)
 
 
 def pack(
-    ranked: dict[int, Piece], budget: int, count: Callable[[str], int], language: Language
-) -> dict[int, Piece]:
-    """The best pieces that fit, best first."""
+    ranked: dict[int, Segment], budget: int, count: Callable[[str], int], language: Language
+) -> dict[int, Segment]:
+    """The best segments that fit, best first."""
     room = budget - count(render({}, language).text)
-    chosen: dict[int, Piece] = {}
+    chosen: dict[int, Segment] = {}
     turns: set[int | None] = set()
     misfits = 0
-    for number, piece in ranked.items():
-        text, source = piece.text, piece.source
+    for number, segment in ranked.items():
+        text, origin = segment.text, segment.origin
         if not text.strip():
             continue
-        cost = count(f"{label(source, source.turn not in turns, language)}{text}\n")
+        cost = count(f"{label(origin, origin.turn not in turns, language)}{text}\n")
         if cost <= room:
-            chosen[number] = piece
-            turns.add(source.turn)
+            chosen[number] = segment
+            turns.add(origin.turn)
             room -= cost
         elif (misfits := misfits + 1) == MAX_MISFITS:
             break
     return chosen
 
 
-def label(source: Source, opens_turn: bool, language: Language) -> str:
-    turn = f"#{source.turn} " if opens_turn and source.turn is not None else ""
-    return turn + say(f"recall.{source.role}", language, name=source.file) + (" " if language == "en" else "")
+def label(origin: Origin, opens_turn: bool, language: Language) -> str:
+    turn = f"#{origin.turn} " if opens_turn and origin.turn is not None else ""
+    return turn + say(f"recall.{origin.role}", language, name=origin.file) + (" " if language == "en" else "")
 
 
-def render(chosen: dict[int, Piece], language: Language) -> Recalled:
+def render(chosen: dict[int, Segment], language: Language) -> Recalled:
     lines = [say("recall.header", language)]
     passages: list[Passage] = []
-    # Pieces that follow one another in one source are joined again.
-    runs = groupby(enumerate(sorted(chosen)), lambda pair: (pair[1] - pair[0], chosen[pair[1]].source))
-    for (_, source), run in runs:
+    # Segments that follow one another in one source are joined again.
+    runs = groupby(enumerate(sorted(chosen)), lambda pair: (pair[1] - pair[0], chosen[pair[1]].origin))
+    for (_, origin), run in runs:
         text = "".join(chosen[number].text for _, number in run).strip("\r\n")
-        lines.append(label(source, not passages or passages[-1].turn != source.turn, language) + text)
-        passages.append(Passage(text, source.turn, source.file))
+        lines.append(label(origin, not passages or passages[-1].turn != origin.turn, language) + text)
+        passages.append(Passage(text, origin.turn, origin.file))
     return Recalled("\n".join([*lines, say("recall.footer", language), "\n"]), tuple(passages))

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from chatbot.locales import say
+from chatbot.memory.history import groups_of
 from chatbot.memory.prompt import SUMMARY_HEADER, quoted
 from chatbot.memory.terms import language_of
-from chatbot.memory.thread import blocks_of
-from chatbot.records import Message, Wire
-from chatbot.tokens.counting import Counter
+from chatbot.records import Message, PromptInput
+from chatbot.tokens.counter import Counter
 
 _SLACK = 16  # tokens that can appear where texts are joined
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
-    wire: list[Wire]
+class SummaryRequest:
+    prompt: PromptInput
     tokens: int  # of the request
     covers: int  # tokens of transcript
-    reaches: Message | None  # the last message that is summarised whole once this piece is
+    reaches: Message | None  # the last message that is summarised whole once this request is answered
     rest: "deque[tuple[str, Message | None]]"
 
 
@@ -30,7 +30,7 @@ class Transcript:
         self._counter = counter
         self._summary_tokens = summary_tokens
         self._left: deque[tuple[str, Message | None]] = deque(
-            ("\n".join(map(quoted, block)), block[-1]) for block in blocks_of(messages)
+            ("\n".join(map(quoted, group)), group[-1]) for group in groups_of(messages)
         )
         asked = [message.content[:200] for message in messages if message.role == "user"]
         self._language = language_of("\n".join(asked[-20:]))
@@ -38,10 +38,10 @@ class Transcript:
     def __bool__(self) -> bool:
         return bool(self._left)
 
-    def piece(self, previous: str, limit: int) -> Piece | None:
+    def next_request(self, previous: str, limit: int) -> SummaryRequest | None:
         """The next request of at most `limit` tokens, or None if there is no room for any text."""
         counter = self._counter
-        room = full = limit - counter.request(self._request(previous, "")) - _SLACK
+        room = full = limit - self._count(self._prompt(previous, "")) - _SLACK
         if room < _SLACK:
             return None
         rest = self._left.copy()
@@ -60,23 +60,24 @@ class Transcript:
             reaches = last
             rest.popleft()
             room -= counter.text(text) + 1
-        wire = self._request(previous, "\n".join(texts))
-        return Piece(wire, counter.request(wire), full - room, reaches, rest)
+        prompt = self._prompt(previous, "\n".join(texts))
+        return SummaryRequest(prompt, self._count(prompt), full - room, reaches, rest)
 
-    def advance(self, piece: Piece) -> None:
-        self._left = piece.rest
+    def advance(self, done: SummaryRequest) -> None:
+        self._left = done.rest
 
-    def _request(self, previous: str, transcript: str) -> list[Wire]:
+    def _prompt(self, previous: str, transcript: str) -> PromptInput:
         language = self._language
         earlier = say("summary.previous", language, summary=previous) if previous else ""
         task = say("summary.task", language, words=self._summary_tokens // 3)
-        return [
-            {"role": "system", "content": say("summary.role", language)},
-            {
-                "role": "user",
-                "content": earlier + say("summary.transcript", language, text=transcript) + task,
-            },
-        ]
+        question = earlier + say("summary.transcript", language, text=transcript) + task
+        return PromptInput(say("summary.role", language), question=Message("user", question))
+
+    def _count(self, prompt: PromptInput) -> int:
+        assert prompt.question is not None
+        return self._counter.request(
+            [{"role": "system", "content": prompt.system}, prompt.question.to_openai()]
+        )
 
 
 def summary_size(summary: str, counter: Counter) -> int:

@@ -1,4 +1,4 @@
-"""Text as the index sees it: verbatim pieces, and terms made the same way for pieces and questions."""
+"""Text as the index sees it: verbatim segments, and terms made the same way for segments and questions."""
 
 import operator
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from chatbot.locales import Language
 
-PIECE_BULK = 700  # about 150 tokens
+SEGMENT_BULK = 700  # about 150 tokens
 QUESTION_ENDS = 400  # a long paste has its question at the start or at the end
 MAX_TERMS = 40
 
@@ -59,12 +59,12 @@ def bulk(text: str) -> int:
     return 4 * len(encoded) - 3 * len(encoded.translate(None, b"0123456789"))
 
 
-def pieces(text: str) -> Iterator[str]:
-    """Cuts at the most natural break in reach. The pieces join back into `text`."""
+def segments(text: str) -> Iterator[str]:
+    """Cuts at the most natural break in reach. The segments join back into `text`."""
     start = 0
     while start < len(text):
-        window = text[start : start + PIECE_BULK]
-        reach = len(window) * PIECE_BULK // max(bulk(window), PIECE_BULK)
+        window = text[start : start + SEGMENT_BULK]
+        reach = len(window) * SEGMENT_BULK // max(bulk(window), SEGMENT_BULK)
         if start + reach < len(text):
             reach = last_break(window[:reach])
         yield window[:reach]

@@ -12,25 +12,16 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from chatbot.errors import SetupError
+from chatbot.models.prices import Price
 from chatbot.settings import Region
-from chatbot.tokens.prices import Price
+from chatbot.tokens.framing import TemplateRule
+from chatbot.tokens.sources import HUB_NAME
 
-HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 SNAPSHOT = re.compile(r"-(latest|\d{4}-\d\d-\d\d|\d{4})$")
 DEFAULT_TEMPLATE = "qwen"
 
 Size = Annotated[int, Field(gt=0, strict=True)]
-Tokens = Annotated[int, Field(ge=0, strict=True)]
 Market = Literal["beijing", "singapore", "virginia", "international", "any"]
-
-
-class TemplateRule(BaseModel, frozen=True, extra="forbid"):
-    """How a server frames a request. Fixed text is held as its token count."""
-
-    form: Literal["chatml", "chatml-xml", "openai"] = "chatml"
-    tool_preamble: Tokens = 0  # the instructions around the tool schemas
-    thinking_off: Tokens = 0  # added to the reply's opener
-    thinking_on: Tokens = 0
 
 
 class _Entry(BaseModel, extra="forbid", str_strip_whitespace=True):

@@ -17,10 +17,10 @@ from pydantic import Field, InstanceOf
 from pydantic_core import from_json
 from yarl import URL
 
-from chatbot.models.faults import Fault, refusal
-from chatbot.models.gathering import Gathered
-from chatbot.models.paced import Options, PacedModel, wire
-from chatbot.records import Wire
+from chatbot.models.base import CallOptions, StreamingModel, to_openai
+from chatbot.models.server_errors import Cause, Fault, refusal
+from chatbot.models.stream_parser import StreamParser
+from chatbot.records import JsonObject
 
 MAX_LINE_BYTES = 16 << 20
 MAX_ERROR_BYTES = 64 << 10
@@ -48,14 +48,14 @@ class Client:
             self._tls.load_verify_locations(certifi.where())  # Python on macOS may have no roots of its own
         self._sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, asyncio.Task[None]]] = {}
 
-    async def post(self, body: Wire) -> aiohttp.ClientResponse:
+    async def post(self, body: JsonObject) -> aiohttp.ClientResponse:
         data = json.dumps(body, ensure_ascii=False).encode(errors="replace")
         try:
             return await self._session().post(
                 self.url, data=data, headers=self._headers, proxy=self._proxy, allow_redirects=False
             )
         except (aiohttp.ClientError, OSError) as error:
-            raise Fault("unreachable", f"{type(error).__name__}: {error}") from None
+            raise Fault(Cause.UNREACHABLE, f"{type(error).__name__}: {error}") from None
 
     async def close(self) -> None:
         for loop, (session, keeper) in list(self._sessions.items()):
@@ -83,7 +83,7 @@ class Client:
         return self._sessions[loop][0]
 
 
-class CompatibleModel(PacedModel):
+class CompatibleModel(StreamingModel):
     client: InstanceOf[Client] = Field(exclude=True, repr=False)
     dashscope: bool = False
 
@@ -91,34 +91,34 @@ class CompatibleModel(PacedModel):
     def _llm_type(self) -> str:
         return "openai-compatible"
 
-    def body(self, messages: list[BaseMessage], options: Options) -> Wire:
+    def body(self, messages: list[BaseMessage], options: CallOptions) -> JsonObject:
         is_openai = f".{self.client.url.host}".endswith(".api.openai.com")
         return {
             "model": self.model_name,
-            "messages": [wire(message) for message in messages],
+            "messages": [to_openai(message) for message in messages],
             "stream": True,
             "stream_options": {"include_usage": True},
             **options.fields("max_completion_tokens" if is_openai else "max_tokens", self.dashscope),
         }
 
-    async def _call(self, messages: list[BaseMessage], options: Options, gathered: Gathered) -> None:
+    async def _call(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:
         async with await self.client.post(self.body(messages, options)) as response:
             # Some servers stream under a plain content type, so only a page or a JSON value is ruled out.
             if response.status != 200 or response.content_type in ("application/json", "text/html"):
                 raise await _refusal(response)
             try:
-                await _read(response.content, gathered)
+                await _read(response.content, parser)
             except (aiohttp.ClientError, OSError) as error:
-                raise Fault("cut_off", f"{type(error).__name__}: {error}") from None
-            if not (gathered.answered or gathered.finish or response.content_type == "text/event-stream"):
-                raise Fault("not_a_stream", response.content_type)
+                raise Fault(Cause.CUT_OFF, f"{type(error).__name__}: {error}") from None
+            if not (parser.answered or parser.finish or response.content_type == "text/event-stream"):
+                raise Fault(Cause.NOT_A_STREAM, response.content_type)
             # A connection can be used again only once its body has ended, which follows [DONE] closely.
             with suppress(TimeoutError):
                 async with asyncio.timeout(0.02):
                     await response.content.wait_eof()
 
 
-async def _read(content: aiohttp.StreamReader, gathered: Gathered) -> None:
+async def _read(content: aiohttp.StreamReader, parser: StreamParser) -> None:
     """Server-sent events, one JSON value on each `data:` line."""
     rest = bytearray()
     while True:
@@ -127,7 +127,7 @@ async def _read(content: aiohttp.StreamReader, gathered: Gathered) -> None:
         if rest:
             rest += data
             if len(rest) > MAX_LINE_BYTES:
-                raise Fault("not_a_stream", "a line is too long")
+                raise Fault(Cause.NOT_A_STREAM, "a line is too long")
             if not ended and b"\n" not in data:
                 continue
             data = bytes(rest)
@@ -136,7 +136,7 @@ async def _read(content: aiohttp.StreamReader, gathered: Gathered) -> None:
             rest[:] = b"" if ended else lines.pop()
         for line in lines:
             if line.startswith(b"data:"):
-                if _event(line[5:], gathered):
+                if _event(line[5:], parser):
                     return
             elif line.startswith(b"error:"):  # llama.cpp
                 raise refusal(None, _parsed(line[6:]))
@@ -144,23 +144,23 @@ async def _read(content: aiohttp.StreamReader, gathered: Gathered) -> None:
             return
 
 
-def _event(data: bytes, gathered: Gathered) -> bool:
+def _event(data: bytes, parser: StreamParser) -> bool:
     """True when it is the last."""
     try:
-        frame = from_json(data)
+        event = from_json(data)
     except ValueError:
         if data.strip() in (b"", b"[DONE]"):
             return bool(data.strip())
-        frame = _parsed(data)  # the fast parser refuses half of an emoji
-    if not isinstance(frame, dict):
-        raise Fault("cut_off", frame)
-    choices = frame.get("choices")
-    if frame.get("error") or (not choices and frame.get("message")):
-        raise refusal(None, frame)
+        event = _parsed(data)  # the fast parser refuses half of an emoji
+    if not isinstance(event, dict):
+        raise Fault(Cause.CUT_OFF, event)
+    choices = event.get("choices")
+    if event.get("error") or (not choices and event.get("message")):
+        raise refusal(None, event)
     if choices:
-        gathered.add(choices[0].get("delta") or {}, choices[0].get("finish_reason"))
-    if usage := frame.get("usage"):
-        gathered.bill(usage)
+        parser.add(choices[0].get("delta") or {}, choices[0].get("finish_reason"))
+    if usage := event.get("usage"):
+        parser.bill(usage)
     return False
 
 
@@ -174,7 +174,7 @@ async def _refusal(response: aiohttp.ClientResponse) -> Fault:
     if response.status != 200:
         return refusal(response.status, body, response.headers.get("Retry-After"))
     is_error = isinstance(body, dict) and (body.get("error") or body.get("code"))
-    return refusal(None, body) if is_error else Fault("not_a_stream", response.content_type)
+    return refusal(None, body) if is_error else Fault(Cause.NOT_A_STREAM, response.content_type)
 
 
 def _parsed(data: bytes) -> Any:

@@ -12,7 +12,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
 
-from chatbot.errors import ChatError
+from chatbot.errors import ChatError, HubRefusedError
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +35,7 @@ def fetch(sources: Sequence[str], progress: Progress) -> tuple[str, Path]:
     for source in sources[:-1]:
         try:
             return source, _download(source, progress)
-        except ChatError as error:
-            if error.key != "models.hub_refused":
-                raise
+        except HubRefusedError:
             log.warning("The hub refused %s, so the next model is used.", source)
     return sources[-1], _download(sources[-1], progress)
 
@@ -73,7 +71,7 @@ def _download(name: str, progress: Progress) -> Path:
         # The hub's client wraps a refused file in an error about its cache.
         answer = error if isinstance(error, HfHubHTTPError) else error.__cause__
         if isinstance(answer, HfHubHTTPError) and answer.response.status_code in REFUSED:
-            raise ChatError("models.hub_refused", model=name) from None
+            raise HubRefusedError("models.hub_refused", model=name) from None
         entry = "disk" if getattr(error, "errno", None) in DISK else "hub_unreachable"
         raise ChatError(f"models.{entry}", model=name) from None
 

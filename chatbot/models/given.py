@@ -6,21 +6,21 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from pydantic import Field
 
-from chatbot.models.faults import Fault, refusal
-from chatbot.models.gathering import Gathered
-from chatbot.models.paced import Options, PacedModel
+from chatbot.models.base import CallOptions, StreamingModel
+from chatbot.models.server_errors import Cause, Fault, refusal
+from chatbot.models.stream_parser import StreamParser
 
 LENGTH = ("length", "max_tokens")
 
 
-class GivenModel(PacedModel):
+class GivenModel(StreamingModel):
     inner: BaseChatModel = Field(exclude=True, repr=False)
 
     @property
     def _llm_type(self) -> str:
         return "given"
 
-    async def _call(self, messages: list[BaseMessage], options: Options, gathered: Gathered) -> None:
+    async def _call(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:
         # LangChain has no common names for these options, and a model may refuse one that it does not know.
         limits: dict[str, Any] = {"max_tokens": options.most_output, "temperature": options.temperature}
         known = "max_tokens" in type(self.inner).model_fields
@@ -28,13 +28,13 @@ class GivenModel(PacedModel):
         try:
             model = self.inner.bind_tools(options.tools) if options.tools else self.inner
         except NotImplementedError:
-            raise Fault("no_tools") from None
+            raise Fault(Cause.NO_TOOLS) from None
         usage = AIMessageChunk(content="")
         finish = "stop"
         try:
             # Without callbacks, or a listener would hear each token twice.
             async for chunk in model.astream(messages, {"callbacks": []}, stop=options.stop, **limits):
-                gathered.add(_delta(chunk))
+                parser.add(_delta(chunk))
                 if chunk.usage_metadata:  # LangChain's chunks carry increments
                     usage += AIMessageChunk(content="", usage_metadata=chunk.usage_metadata)
                 said = chunk.response_metadata
@@ -45,8 +45,8 @@ class GivenModel(PacedModel):
             if isinstance(status := getattr(error, "status_code", None), int):
                 raise refusal(status, str(error)) from None
             raise
-        gathered.add({}, finish)
-        gathered.bill(usage.usage_metadata)
+        parser.add({}, finish)
+        parser.bill(usage.usage_metadata)
 
 
 def _delta(message: Any) -> dict[str, Any]:

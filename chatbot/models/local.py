@@ -13,10 +13,10 @@ from langchain_core.messages import BaseMessage
 from pydantic import Field
 
 from chatbot.errors import ChatError
-from chatbot.models.faults import Fault, refusal
-from chatbot.models.gathering import Gathered
-from chatbot.models.paced import Frame, Options, PacedModel, gather_blocking, wire
-from chatbot.records import Wire
+from chatbot.models.base import CallOptions, Delta, StreamingModel, read_blocking, to_openai
+from chatbot.models.server_errors import Cause, Fault, refusal
+from chatbot.models.stream_parser import StreamParser
+from chatbot.records import ChatMessage
 
 # Under the engine's own sampling, a small model writes nonsense.
 TEMPERATURE, TOP_K, TOP_P = 0.6, 20, 0.8
@@ -56,7 +56,7 @@ def load_runner(folder: Path) -> Any:
         return engine().Runner(which, max_seqs=1, prefix_cache_n=2, token_source="none")
 
 
-def plain(message: Wire) -> dict[str, str]:
+def plain(message: ChatMessage) -> dict[str, str]:
     """The engine drops a message's calls, so they are written out as Qwen writes them."""
     functions = [call["function"] for call in message.get("tool_calls", ())]
     calls = [
@@ -67,21 +67,21 @@ def plain(message: Wire) -> dict[str, str]:
     return {"role": message["role"], "content": content.encode(errors="replace").decode()}
 
 
-class LocalModel(PacedModel):
+class LocalModel(StreamingModel):
     runner: Any = Field(exclude=True, repr=False)
 
     @property
     def _llm_type(self) -> str:
         return "mistralrs"
 
-    async def _call(self, messages: list[BaseMessage], options: Options, gathered: Gathered) -> None:
-        frames = self._frames(messages, options)
-        await gather_blocking(_without_tags(frames) if options.tools else frames, gathered)
+    async def _call(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:
+        deltas = self._deltas(messages, options)
+        await read_blocking(_without_tags(deltas) if options.tools else deltas, parser)
 
-    def _frames(self, messages: list[BaseMessage], options: Options) -> Generator[Frame, None, None]:
+    def _deltas(self, messages: list[BaseMessage], options: CallOptions) -> Generator[Delta, None, None]:
         request = engine().ChatCompletionRequest(
             model="default",
-            messages=[plain(wire(message)) for message in messages],
+            messages=[plain(to_openai(message)) for message in messages],
             stream=True,
             max_tokens=options.most_output,
             temperature=TEMPERATURE if options.temperature is None else options.temperature,
@@ -98,17 +98,17 @@ class LocalModel(PacedModel):
                 for chunk in self.runner.send_chat_completion_request(request):
                     if exiting.is_set():
                         break
-                    yield _frame(chunk)
+                    yield _delta(chunk)
         except ValueError as error:
             fault = refusal(400, str(error))
-            raise fault if fault.entry == "too_long" else Fault("failed", error) from None
+            raise fault if fault.cause == Cause.TOO_LONG else Fault(Cause.FAILED, error) from None
 
 
-def _without_tags(frames: Generator[Frame, None, None]) -> Generator[Frame, None, None]:
+def _without_tags(deltas: Generator[Delta, None, None]) -> Generator[Delta, None, None]:
     """The engine lets a call's opening tag out as text. It is held back, and dropped if a call follows."""
     held = ""
-    with closing(frames):
-        for delta, finish, usage in frames:
+    with closing(deltas):
+        for delta, finish, usage in deltas:
             text, held = held + (delta["content"] or ""), ""
             start = text.find(CALL_TAG)
             if start < 0 and CALL_TAG.startswith(text[text.rfind("<") :]):
@@ -118,7 +118,7 @@ def _without_tags(frames: Generator[Frame, None, None]) -> Generator[Frame, None
             yield {**delta, "content": text}, finish, usage
 
 
-def _frame(chunk: Any) -> Frame:
+def _delta(chunk: Any) -> Delta:
     choice, usage = chunk.choices[0], chunk.usage
     calls = [
         {

@@ -15,16 +15,18 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import SecretStr
 
 from chatbot.errors import ChatError
-from chatbot.models.catalogue import HUB_NAME, Catalogue
-from chatbot.models.faults import Reporter
+from chatbot.models.catalogue import Catalogue
 from chatbot.models.queue import Queue
+from chatbot.models.server_errors import ErrorReporter
 from chatbot.settings import Region, Settings
+from chatbot.tokens.sources import HUB_NAME
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
     from chatbot.models.compatible import Client
-    from chatbot.tokens.counting import Counter, Counters
+    from chatbot.models.counters import Counters
+    from chatbot.tokens.counter import Counter
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +76,7 @@ class Provider(ABC):
         """Wait for the load. After a failed one, try again."""
         loading = self._begin(again=True)
         if error := loading.result() if loading.done() else await asyncio.wrap_future(loading):
-            raise ChatError(error.key, **error.values)
+            raise error.with_traceback(None)
 
     def counter(self, name: str) -> "Counter":
         return self._counters.get(name)
@@ -112,8 +114,8 @@ class Provider(ABC):
     def _run(self, loading: Future[ChatError | None]) -> None:
         error = None
         try:
-            # Only this thread imports LangChain: two at once deadlock on its circular imports.
-            import_module("langchain_core.prompts.chat")
+            # Every thread enters LangChain through this module: two ways in deadlock on its circular imports.
+            import_module("chatbot.models.prompt_template")
             self._load()
         except ChatError as fault:
             log.error("%s", fault)
@@ -128,7 +130,7 @@ class Provider(ABC):
         """Only the built-in model takes long enough for a visitor to be told."""
 
 
-class Hosted(Provider):
+class HostedProvider(Provider):
     def __init__(self, settings: Settings, catalogue: Catalogue, counters: "Counters", pace: Pace) -> None:
         super().__init__(counters)
         self.names = tuple(dict.fromkeys([settings.model or DASHSCOPE_MODEL, *settings.models]))
@@ -142,7 +144,7 @@ class Hosted(Provider):
         self.url = settings.base_url or own_url
         self._stall_seconds = settings.stall_seconds
         self._pace = pace
-        self._reporter = Reporter(self._key, catalogue.current_model if self._dashscope else None)
+        self._reporter = ErrorReporter(self._key, catalogue.current_model if self._dashscope else None)
         self._client: Client | None = None
 
     async def close(self) -> None:
@@ -167,7 +169,7 @@ class Hosted(Provider):
         return CompatibleModel(client=self._client, dashscope=self._dashscope, **shared)
 
 
-class BuiltIn(Provider):
+class BuiltInProvider(Provider):
     free = True
     default_window = BUILT_IN_WINDOW
 
@@ -226,7 +228,7 @@ class BuiltIn(Provider):
         self._status = status
 
 
-class Given(Provider):
+class GivenProvider(Provider):
     def __init__(self, model: "BaseChatModel", counters: "Counters") -> None:
         super().__init__(counters)
         names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
@@ -234,17 +236,15 @@ class Given(Provider):
         self._model = model
 
     def _build(self, name: str) -> "BaseChatModel":
+        from chatbot.models.base import StreamingModel
         from chatbot.models.given import GivenModel
-        from chatbot.models.paced import PacedModel
 
-        if isinstance(self._model, PacedModel):
+        if isinstance(self._model, StreamingModel):
             return self._model
         return GivenModel(model_name=name, pace=lambda: GIVEN_PACE, inner=self._model)
 
 
 def open_provider(settings: Settings, catalogue: Catalogue, counters: "Counters", pace: Pace) -> Provider:
-    return (BuiltIn if settings.provider == "local" else Hosted)(settings, catalogue, counters, pace)
-
-
-def given_provider(model: "BaseChatModel", catalogue: Catalogue, counters: "Counters") -> Provider:
-    return Given(model, counters)
+    return (BuiltInProvider if settings.provider == "local" else HostedProvider)(
+        settings, catalogue, counters, pace
+    )

@@ -9,9 +9,9 @@ from langchain_community.chat_models.tongyi import ChatTongyi
 from langchain_core.messages import BaseMessage
 from pydantic import SecretStr
 
-from chatbot.models.faults import Fault, refusal
-from chatbot.models.gathering import Gathered
-from chatbot.models.paced import Frame, Options, PacedModel, gather_blocking, wire
+from chatbot.models.base import CallOptions, Delta, StreamingModel, read_blocking, to_openai
+from chatbot.models.server_errors import Cause, Fault, refusal
+from chatbot.models.stream_parser import StreamParser
 
 
 class _Generation:
@@ -26,7 +26,7 @@ class _Generation:
             yield response
 
 
-class TongyiModel(PacedModel):
+class TongyiModel(StreamingModel):
     base_url: str
     key: SecretStr
 
@@ -34,10 +34,10 @@ class TongyiModel(PacedModel):
     def _llm_type(self) -> str:
         return "tongyi"
 
-    async def _call(self, messages: list[BaseMessage], options: Options, gathered: Gathered) -> None:
-        await gather_blocking(self._frames(messages, options), gathered)
+    async def _call(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:
+        await read_blocking(self._deltas(messages, options), parser)
 
-    def _frames(self, messages: list[BaseMessage], options: Options) -> Generator[Frame, None, None]:
+    def _deltas(self, messages: list[BaseMessage], options: CallOptions) -> Generator[Delta, None, None]:
         tongyi = ChatTongyi(model=self.model_name, api_key=self.key, max_retries=1)
         tongyi.client = _Generation
         opened: list[requests.Response] = []
@@ -48,7 +48,7 @@ class TongyiModel(PacedModel):
             if response.status_code != 200:
                 raise refusal(response.status_code, response.text, response.headers.get("Retry-After"))
             if "text/event-stream" not in response.headers.get("Content-Type", ""):
-                raise Fault("not_a_stream", response.headers.get("Content-Type"))
+                raise Fault(Cause.NOT_A_STREAM, response.headers.get("Content-Type"))
 
         session = requests.Session()
         session.auth = lambda request: request  # or .netrc would replace the key
@@ -60,7 +60,7 @@ class TongyiModel(PacedModel):
             base_address=self.base_url,
             session=session,
             request_timeout=self.stall_seconds and self.stall_seconds + 1,  # only ends the thread
-            messages=[wire(message) for message in messages],
+            messages=[to_openai(message) for message in messages],
             result_format="message",
             stream=True,
             incremental_output=True,
@@ -71,7 +71,9 @@ class TongyiModel(PacedModel):
                 choice = response["output"]["choices"][0]
                 yield dict(choice["message"]), choice["finish_reason"], dict(response["usage"] or {})
         except requests.RequestException as error:
-            raise Fault("cut_off" if opened else "unreachable", f"{type(error).__name__}: {error}") from None
+            raise Fault(
+                Cause.CUT_OFF if opened else Cause.UNREACHABLE, f"{type(error).__name__}: {error}"
+            ) from None
         finally:
             for response in opened:
                 response.close()

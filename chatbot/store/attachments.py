@@ -60,7 +60,7 @@ def on_branch(connection: Connection, session_id: str, upto: int = messages.END)
 
 
 def mark_sent(connection: Connection, session_id: str, files: Sequence[Attachment], question_id: int) -> None:
-    """Store what `asking.prepare` noted on the files of this question."""
+    """Store what `QuestionBuilder.prepare` noted on the files of this question."""
     for file in files:
         if question_id not in file.questions:
             continue

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, case, func, insert, select, update
 
 from chatbot.records import Call, Totals
-from chatbot.store import meters
+from chatbot.store import quotas
 from chatbot.store.tables import calls, columns_of, values_of
 
 _c = calls.c
@@ -31,9 +31,9 @@ _TOTALS = (
 )
 
 
-def open_call(connection: Connection, session_id: str, call: Call, charge: meters.Charge | None) -> None:
+def open_call(connection: Connection, session_id: str, call: Call, charge: quotas.Charge | None) -> None:
     if charge:
-        meters.add(connection, charge["period"], charge["scopes"], charge["amount"])
+        quotas.add(connection, charge["period"], charge["scopes"], charge["amount"])
     row = {"session_id": session_id, "charge": charge, **values_of(call, "id")}
     call.id = connection.execute(_INSERT, row).inserted_primary_key[0]  # type: ignore[index]
 
@@ -50,10 +50,10 @@ def settle(connection: Connection, call: Call) -> None:
     """Record how a call ended and turn its reservation into what it used. Safe to repeat."""
     charge = connection.scalar(_CHARGE, {"call": call.id})
     if charge:
-        meters.lock(connection)
+        quotas.lock(connection)
         charge = connection.scalar(_CHARGE, {"call": call.id})  # another process may have been first
         used = call.input_tokens + call.output_tokens
-        meters.add(connection, charge["period"], charge["scopes"], used - charge["amount"])
+        quotas.add(connection, charge["period"], charge["scopes"], used - charge["amount"])
         charge["amount"] = used
     connection.execute(_UPDATE, {"call": call.id, "charge": charge, **values_of(call, "id")})
 

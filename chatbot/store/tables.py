@@ -143,7 +143,7 @@ leases = _table(
 )
 
 # What has been used of each limit.
-meters = _table(
+quotas = _table(
     "meters",
     Column("period", String(32), primary_key=True),
     Column("scope", String(48), primary_key=True),

@@ -52,5 +52,5 @@ def _create(connection: Connection) -> None:
         raise SetupError(f"CHATBOT_DATABASE_URL: this database has another app's table, {min(taken)}")
     tables.metadata.create_all(connection)
     _STAMP.create(connection, checkfirst=True)
-    connection.execute(insert(tables.meters).values(period="lock", scope="", amount=0))
+    connection.execute(insert(tables.quotas).values(period="lock", scope="", amount=0))
     connection.execute(insert(_STAMP).values(version_num=HEAD))

@@ -15,15 +15,21 @@ from typing import NoReturn
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from chatbot.models.catalogue import TemplateRule
-from chatbot.records import Wire
-from chatbot.tokens.framing import RuleFraming, arguments_of, later_results, open_rounds, to_json
+from chatbot.records import ChatMessage, JsonObject
+from chatbot.tokens.framing import (
+    RuleFraming,
+    TemplateRule,
+    arguments_of,
+    later_results,
+    open_rounds,
+    to_json,
+)
 from chatbot.tokens.vocabulary import Vocabulary
 
 _ID = "call00001"  # some templates insist on nine characters
 _CALL = {"id": _ID, "type": "function", "function": {"name": "f", "arguments": {}}}
 # The samples end as a sentence does, since a full stop can merge with what the template puts next.
-SAMPLES: dict[str, Wire] = {
+SAMPLES: dict[str, ChatMessage] = {
     "s": {"role": "system", "content": "Yes."},
     "u": {"role": "user", "content": "Yes."},
     "a": {"role": "assistant", "content": "Yes."},
@@ -35,7 +41,7 @@ SAMPLES: dict[str, Wire] = {
 class TemplateFraming(RuleFraming):
     """The rule is left to say how a reply's tool calls are written, which a template does not show."""
 
-    def __init__(self, vocabulary: Vocabulary, rule: TemplateRule, source: str, specials: Wire) -> None:
+    def __init__(self, vocabulary: Vocabulary, rule: TemplateRule, source: str, specials: JsonObject) -> None:
         super().__init__(vocabulary, rule, exact=True)
         self.name = source + to_json(specials)
         self.joins = False
@@ -51,20 +57,20 @@ class TemplateFraming(RuleFraming):
         # Only the sum of a question and an answer shows; how it is shared out changes no request's count.
         self._question = (self._sample("uau") - self._sample("u")) // 2
 
-    def message(self, wire: Wire) -> int:
+    def message(self, message: ChatMessage) -> int:
         sample, user = self._sample, SAMPLES["u"]
-        if wire["role"] == "assistant":
-            return self._count([user, _with_parsed_calls(wire), user]) - sample("u") - self._question
-        if wire["role"] == "tool":
+        if message["role"] == "assistant":
+            return self._count([user, _with_parsed_calls(message), user]) - sample("u") - self._question
+        if message["role"] == "tool":
             # Some templates look a result's call up by its id.
-            call = SAMPLES["c"] | {"tool_calls": [_CALL | {"id": wire.get("tool_call_id", _ID)}]}
+            call = SAMPLES["c"] | {"tool_calls": [_CALL | {"id": message.get("tool_call_id", _ID)}]}
             call_id = self._count([user, call, user]) - sample("ucu")
-            return self._count([user, call, wire]) - call_id - sample("uct") + self._result()
-        if wire["role"] == "user":
-            return self._count([wire]) - sample("u") + self._question
-        return self._count([wire, user]) - sample("su") + self._question
+            return self._count([user, call, message]) - call_id - sample("uct") + self._result()
+        if message["role"] == "user":
+            return self._count([message]) - sample("u") + self._question
+        return self._count([message, user]) - sample("su") + self._question
 
-    def frame(self, roles: Sequence[str], tools: Sequence[Wire], thinking: bool) -> int:
+    def overhead(self, roles: Sequence[str], tools: Sequence[JsonObject], thinking: bool) -> int:
         sample = self._sample
         shape = "su" if roles and roles[0] == "system" else "u"
         tokens = sample(shape, to_json(list(tools)), thinking) - len(shape) * self._question
@@ -81,14 +87,16 @@ class TemplateFraming(RuleFraming):
     def _count_sample(self, shape: str, tools: str = "[]", thinking: bool = False) -> int:
         return self._count([SAMPLES[letter] for letter in shape], json.loads(tools), thinking)
 
-    def _count(self, messages: list[Wire], tools: Sequence[Wire] = (), thinking: bool = False) -> int:
+    def _count(
+        self, messages: list[ChatMessage], tools: Sequence[JsonObject] = (), thinking: bool = False
+    ) -> int:
         prompt = self._template.render(
             messages=messages, tools=tools or None, enable_thinking=thinking, add_generation_prompt=True
         )
         return self.vocabulary.count(prompt)
 
 
-def read_template(folder: Path) -> tuple[str, Wire] | None:
+def read_template(folder: Path) -> tuple[str, JsonObject] | None:
     """A model folder's chat template and the special tokens that it may name, if it has one."""
     config_file, template_file = folder / "tokenizer_config.json", folder / "chat_template.jinja"
     config = json.loads(config_file.read_bytes()) if config_file.is_file() else {}
@@ -103,15 +111,15 @@ def read_template(folder: Path) -> tuple[str, Wire] | None:
     return (source, specials) if source else None
 
 
-def _with_parsed_calls(wire: Wire) -> Wire:
-    """Templates take a call's arguments as a mapping; the wire holds them as JSON text."""
-    if not wire.get("tool_calls"):
-        return wire
+def _with_parsed_calls(message: ChatMessage) -> ChatMessage:
+    """Templates take a call's arguments as a mapping; a request holds them as JSON text."""
+    if not message.get("tool_calls"):
+        return message
     calls = [
         call | {"function": call["function"] | {"arguments": arguments_of(call["function"])}}
-        for call in wire["tool_calls"]
+        for call in message["tool_calls"]
     ]
-    return wire | {"tool_calls": calls}
+    return message | {"tool_calls": calls}
 
 
 def _refuse(reason: str) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Counts for one model. A request is the sum of its messages and its frame, so history is counted once."""
+"""Counts for one model. A request is its messages plus some overhead, so history is counted once."""
 
 import hashlib
 import logging
@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import TypeVar
 
-from chatbot.records import Wire
+from chatbot.records import ChatMessage, JsonObject, Message
 from chatbot.tokens.framing import THINK_BLOCK, RuleFraming
 from chatbot.tokens.vocabulary import blocks
 
@@ -46,26 +46,32 @@ class Counter:
             tokens -= size
         return text
 
-    def message(self, wire: Wire) -> int:
+    def message(self, message: ChatMessage) -> int:
         """One message with its framing and its tool calls."""
-        plain = _plain(wire)
+        plain = _plain(message)
         return self._run(lambda framing: framing.message(plain))
 
-    def frame(self, roles: Sequence[str], tools: Sequence[Wire] = (), thinking: bool = False) -> int:
-        """What a request holds beyond the sum of its messages."""
-        return self._run(lambda framing: framing.frame(roles, tools, thinking))
+    def record(self, message: Message) -> None:
+        """Count a message, and note the count on it."""
+        message.tokens, message.counter = self.message(message.to_openai()), self.key
 
-    def request(self, messages: Sequence[Wire], tools: Sequence[Wire] = (), thinking: bool = False) -> int:
+    def overhead(self, roles: Sequence[str], tools: Sequence[JsonObject] = (), thinking: bool = False) -> int:
+        """What a request holds beyond the sum of its messages."""
+        return self._run(lambda framing: framing.overhead(roles, tools, thinking))
+
+    def request(
+        self, messages: Sequence[ChatMessage], tools: Sequence[JsonObject] = (), thinking: bool = False
+    ) -> int:
         plain = [_plain(message) for message in messages]
 
         def count(framing: RuleFraming) -> int:
             sent = _joined(plain) if framing.joins else plain
             roles = [message["role"] for message in sent]
-            return sum(map(framing.message, sent)) + framing.frame(roles, tools, thinking)
+            return sum(map(framing.message, sent)) + framing.overhead(roles, tools, thinking)
 
         return self._run(count)
 
-    def reply(self, content: str, reasoning: str = "", tool_calls: Sequence[Wire] | None = None) -> int:
+    def reply(self, content: str, reasoning: str = "", tool_calls: Sequence[JsonObject] | None = None) -> int:
         """A call's output."""
         thought = self.text(reasoning) + THINK_BLOCK if reasoning else 0
         return thought + self.text(self._framing.body(content, tool_calls))
@@ -97,7 +103,7 @@ class Counter:
             return result
 
 
-class Tally:
+class RunningCount:
     """A running count of streamed text. Only its last block is ever counted again."""
 
     def __init__(self, counter: Counter) -> None:
@@ -134,20 +140,20 @@ def kind(error: BaseException) -> str:
     return type(error).__name__
 
 
-def _plain(wire: Wire) -> Wire:
+def _plain(message: ChatMessage) -> ChatMessage:
     """The message with its content as one string."""
-    if not isinstance(wire, dict) or not isinstance(wire.get("role"), str):
+    if not isinstance(message, dict) or not isinstance(message.get("role"), str):
         raise ValueError('a message must be a dict with a "role" and a "content"')
-    content = wire.get("content")
+    content = message.get("content")
     if isinstance(content, str):
-        return wire
+        return message
     parts = [] if content is None else content
     if not isinstance(parts, list) or not all(isinstance(part, dict) and "text" in part for part in parts):
         raise ValueError("only text can be counted: content must be a string or a list of text parts")
-    return wire | {"content": "".join(part["text"] for part in parts)}
+    return message | {"content": "".join(part["text"] for part in parts)}
 
 
-def _joined(messages: list[Wire]) -> list[Wire]:
+def _joined(messages: list[ChatMessage]) -> list[ChatMessage]:
     joined = []
     for role, group in groupby(messages, key=lambda message: message["role"]):
         run = list(group)

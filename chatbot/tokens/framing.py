@@ -4,16 +4,28 @@ import json
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from chatbot.models.catalogue import TemplateRule
-from chatbot.records import Wire
+from pydantic import BaseModel, Field
+
+from chatbot.records import ChatMessage, JsonObject
 from chatbot.tokens.vocabulary import Vocabulary
 
 MARKERS = 3  # <|im_start|>, <|im_end|> and one separator
 OPENER = 3  # <|im_start|>, "assistant" and a separator
 EMPTY_MESSAGE = MARKERS + 2  # with its role and the newline after that
 THINK_BLOCK = 4  # two tags and the newlines around them
+
+Tokens = Annotated[int, Field(ge=0, strict=True)]
+
+
+class TemplateRule(BaseModel, frozen=True, extra="forbid"):
+    """How a server frames a request. Fixed text is held as its token count."""
+
+    form: Literal["chatml", "chatml-xml", "openai"] = "chatml"
+    tool_preamble: Tokens = 0  # the instructions around the tool schemas
+    thinking_off: Tokens = 0  # added to the reply's opener
+    thinking_on: Tokens = 0
 
 
 class RuleFraming:
@@ -27,20 +39,20 @@ class RuleFraming:
         self._rule = rule
         self._schemas = lru_cache(maxsize=64)(vocabulary.count)
 
-    def message(self, wire: Wire) -> int:
-        role, content = wire["role"], wire["content"]
+    def message(self, message: ChatMessage) -> int:
+        role, content = message["role"], message["content"]
         if self._rule.form == "chatml-xml":
             content = content.strip()
-        body = self.body(content, wire.get("tool_calls"))
+        body = self.body(content, message.get("tool_calls"))
         if self._rule.form == "openai":
-            name = 1 + self.vocabulary.count(wire["name"]) if wire.get("name") else 0
+            name = 1 + self.vocabulary.count(message["name"]) if message.get("name") else 0
             return MARKERS + self.vocabulary.count(role) + name + self.vocabulary.count(body)
         if role == "tool":
             role, body = "user", f"<tool_response>\n{body}\n</tool_response>"
         # Counted together, because newlines that open the content merge with the one after the role.
         return MARKERS + self.vocabulary.count(f"{role}\n{body}")
 
-    def frame(self, roles: Sequence[str], tools: Sequence[Wire], thinking: bool) -> int:
+    def overhead(self, roles: Sequence[str], tools: Sequence[JsonObject], thinking: bool) -> int:
         rule = self._rule
         tokens = OPENER + (rule.thinking_on if thinking else rule.thinking_off)
         if tools:
@@ -53,7 +65,7 @@ class RuleFraming:
             tokens += THINK_BLOCK * open_rounds(roles)
         return tokens
 
-    def body(self, content: str, tool_calls: Sequence[Wire] | None) -> str:
+    def body(self, content: str, tool_calls: Sequence[JsonObject] | None) -> str:
         """An assistant's text and calls, as the model writes them."""
         if not tool_calls:
             return content
@@ -85,7 +97,7 @@ def to_json(value: Any, **options: Any) -> str:
     return json.dumps(value, **{"ensure_ascii": False, **options})
 
 
-def arguments_of(function: Wire) -> dict[str, Any]:
+def arguments_of(function: JsonObject) -> dict[str, Any]:
     """A call's arguments as a mapping. What a model left unfinished is kept as text."""
     arguments = function.get("arguments") or {}
     try:
@@ -95,13 +107,13 @@ def arguments_of(function: Wire) -> dict[str, Any]:
     return parsed if isinstance(parsed, dict) else {"arguments": arguments}
 
 
-def _json_call(function: Wire) -> str:
+def _json_call(function: JsonObject) -> str:
     arguments = function.get("arguments") or {}
     written = arguments if isinstance(arguments, str) else to_json(arguments)
     return f'{{"name": "{function.get("name") or ""}", "arguments": {written}}}'
 
 
-def _xml_call(function: Wire) -> str:
+def _xml_call(function: JsonObject) -> str:
     parameters = "".join(
         f"<parameter={name}>\n{to_json(value) if isinstance(value, dict | list) else value}\n</parameter>\n"
         for name, value in arguments_of(function).items()

@@ -2,14 +2,15 @@
 
 import hashlib
 import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from chatbot.models.catalogue import HUB_NAME
 from chatbot.tokens.vocabulary import BUNDLED, Vocabulary, bundled, from_openai, from_tokenizer_file
 
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 OPENAI_URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
 OPENAI_DIGESTS = {
     "cl100k_base": "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
@@ -18,7 +19,7 @@ OPENAI_DIGESTS = {
 TOKENIZER, CONFIG, TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
 
 
-class Found(NamedTuple):
+class LoadedVocabulary(NamedTuple):
     vocabulary: Vocabulary
     folder: Path | None = None  # where its chat template would be
 
@@ -31,12 +32,12 @@ def is_remote(source: str) -> bool:
     return source in OPENAI_DIGESTS or (bool(HUB_NAME.fullmatch(source)) and not _is_folder(source))
 
 
-def on_disk(source: str) -> Found | None:
+def on_disk(source: str) -> LoadedVocabulary | None:
     """None when it has to be fetched."""
     if source == BUNDLED:
-        return Found(bundled())
+        return LoadedVocabulary(bundled())
     if source in OPENAI_DIGESTS:
-        return Found(from_openai(source)) if _in_tiktoken_cache(source) else None
+        return LoadedVocabulary(from_openai(source)) if _in_tiktoken_cache(source) else None
     if not is_remote(source):
         return in_folder(Path(source).expanduser())
 
@@ -48,9 +49,9 @@ def on_disk(source: str) -> Found | None:
     return None
 
 
-def fetch(source: str) -> Found:
+def fetch(source: str) -> LoadedVocabulary:
     if source in OPENAI_DIGESTS:
-        return Found(from_openai(source))
+        return LoadedVocabulary(from_openai(source))
 
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
@@ -62,8 +63,8 @@ def fetch(source: str) -> Found:
     return in_folder(Path(hf_hub_download(source, TOKENIZER)).parent)
 
 
-def in_folder(folder: Path) -> Found:
-    return Found(from_tokenizer_file(folder / TOKENIZER), folder)
+def in_folder(folder: Path) -> LoadedVocabulary:
+    return LoadedVocabulary(from_tokenizer_file(folder / TOKENIZER), folder)
 
 
 def _is_folder(source: str) -> bool:

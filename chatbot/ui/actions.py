@@ -1,13 +1,15 @@
 """What each control on the page does. The browser controls every value, so each is checked."""
 
-from typing import Any, get_args
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar, get_args
 
-from chatbot import editing
 from chatbot.errors import ChatError
-from chatbot.options import Options
+from chatbot.options import SessionOptions
 from chatbot.records import Visitor
 from chatbot.service import Service
 from chatbot.ui.tab import Panel, Tab, new_id, session_id_of
+
+T = TypeVar("T")
 
 MAX_SEARCH_CHARS = 200
 IN_PANEL = ("options", "compact", "save_summary", "undo_summary", "rename", "delete")
@@ -40,11 +42,11 @@ class Actions:
         await self._service.stop(old)
 
     async def retry(self, question_id: object) -> None:
-        question = await self._service.run(editing.message, self._tab.session_id, _number(question_id))
+        question = await self._service.message(self._tab.session_id, _number(question_id))
         await self._ask(question.content, question.id)
 
     async def edit(self, question_id: object) -> None:
-        question = await self._service.run(editing.message, self._tab.session_id, _number(question_id))
+        question = await self._service.message(self._tab.session_id, _number(question_id))
         self._tab.editing = question.id
         self._tab.put_back(question.content)
 
@@ -52,37 +54,37 @@ class Actions:
         self._tab.editing, self._tab.renaming, self._tab.deleting = None, "", ""
 
     async def undo(self, question_id: object) -> None:
-        question = await self._change(editing.undo, _number(question_id))
+        question = await self._change(self._service.undo, _number(question_id))
         self._tab.put_back(question.content)
         self._tab.editing = question.id if question.preface else None  # so that its files go with it again
 
     async def switch(self, question_id: object) -> None:
-        await self._change(editing.switch, _number(question_id))
+        await self._change(self._service.switch_branch, _number(question_id))
         self._tab.editing = None
 
     async def pin(self, message_id: object) -> None:
-        await self._change(editing.pin, _number(message_id), True)
+        await self._change(self._service.pin, _number(message_id), True)
 
     async def unpin(self, message_id: object) -> None:
-        await self._change(editing.pin, _number(message_id), False)
+        await self._change(self._service.pin, _number(message_id), False)
 
     async def detach(self, file_id: object) -> None:
-        await self._change(editing.detach, _number(file_id))
+        await self._change(self._service.detach, _number(file_id))
 
     async def compact(self, _: object) -> None:
         if not await self._service.compact(self._tab.session_id, self._visitor):
             raise ChatError("service.nothing_to_compact")
 
     async def save_summary(self, form: object) -> None:
-        await self._change(editing.edit_summary, _text(_form(form).get("summary")))
+        await self._change(self._service.edit_summary, _text(_form(form).get("summary")))
 
     async def undo_summary(self, _: object) -> None:
-        await self._change(editing.undo_summary)
+        await self._change(self._service.undo_summary)
 
     async def options(self, form: object) -> None:
-        given = {name: value for name, value in _form(form).items() if name in Options.model_fields}
+        given = {name: value for name, value in _form(form).items() if name in SessionOptions.model_fields}
         blank = {name: None for name, value in given.items() if value == "" and name != "system_prompt"}
-        await self._change(editing.set_options, given | blank)
+        await self._change(self._service.set_options, given | blank)
 
     async def thinking(self, on: object) -> None:
         await self.options({"thinking": on})
@@ -98,7 +100,7 @@ class Actions:
 
     async def rename(self, form: object) -> None:
         session_id, title = session_id_of(_form(form).get("session")), _text(_form(form).get("title"))
-        await self._service.run(editing.rename, session_id, self._visitor, title)
+        await self._service.rename(session_id, self._visitor, title)
         self._tab.renaming = ""
 
     async def ask_delete(self, session_id: object) -> None:
@@ -131,8 +133,8 @@ class Actions:
         await self._service.send(self._tab.session_id, self._visitor, text, replaces)
         self._tab.editing, self._tab.pages = None, 0
 
-    async def _change(self, change: Any, *args: object) -> Any:
-        return await self._service.run(change, self._tab.session_id, self._visitor, *args)
+    async def _change(self, change: Callable[..., Awaitable[T]], *args: object) -> T:
+        return await change(self._tab.session_id, self._visitor, *args)
 
 
 async def perform(service: Service, tab: Tab, visitor: Visitor, name: object, value: object) -> None:

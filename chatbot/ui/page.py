@@ -2,28 +2,22 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from importlib.resources import files
 from typing import Any
 
 import gradio as gr
 
 from chatbot.errors import ChatError
-from chatbot.locales import Language
+from chatbot.locales import Language, preferred_language
 from chatbot.records import Visitor
 from chatbot.service import Service
 from chatbot.ui.actions import IN_PANEL, perform
-from chatbot.ui.callers import language_of
-from chatbot.ui.drawing import Drawing
 from chatbot.ui.markdown import LATEX_DELIMITERS
+from chatbot.ui.renderer import PageRenderer
 from chatbot.ui.tab import Tab
 from chatbot.ui.views.chat import PieceCache
 from chatbot.ui.views.templates import Site, render, text
 
 Frames = AsyncIterator[list[Any]]
-
-
-def static(name: str) -> str:
-    return files("chatbot.ui").joinpath(name).read_text(encoding="utf-8")
 
 
 def _html(elem_id: str, value: str = "", script: str | None = None) -> gr.HTML:
@@ -84,7 +78,7 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
     drawn = [chat, top, tray, meter, panel]
 
     async def act(tab: Tab, kept: object, request: gr.Request, name: object, value: object = None) -> Frames:
-        tab.recover(kept, language_of(request.headers))
+        tab.recover(kept, preferred_language(request.headers))
         visitor = Visitor.of(tab.token, request.state.address)
         async with tab.acting:
             tab.notice = None
@@ -93,9 +87,9 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
             except ChatError as error:
                 tab.notice, tab.notice_in_panel = error, name in IN_PANEL
             tab.epoch = epoch = tab.epoch + 1
-            session_id, drawing = tab.session_id, Drawing(service, site, pieces, tab, visitor)
+            session_id, renderer = tab.session_id, PageRenderer(service, site, pieces, tab, visitor)
         try:
-            async with aclosing(drawing.frames()) as frames:
+            async with aclosing(renderer.frames()) as frames:
                 async for values in frames:
                     if (tab.epoch, tab.session_id) != (epoch, session_id):
                         # Gradio repeats an event's last frame as it ends, which would undo the newer one's.
@@ -104,7 +98,7 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
                     yield [*values, tab.kept()]
         except ChatError as error:
             tab.notice, tab.notice_in_panel = error, False
-            yield [drawing.tray_only() if each is tray else gr.skip() for each in drawn] + [tab.kept()]
+            yield [renderer.tray_only() if each is tray else gr.skip() for each in drawn] + [tab.kept()]
 
     async def on_send(said: str, tab: Tab, kept: object, request: gr.Request) -> Frames:
         async for values in act(tab, kept, request, "send", said):
@@ -138,7 +132,7 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
         "show_progress": "hidden",
         "trigger_mode": "multiple",
     }
-    drawing: dict[str, Any] = {
+    draws: dict[str, Any] = {
         "inputs": [session, browser],
         "outputs": [*drawn, browser],
         "postprocess": False,
@@ -155,9 +149,9 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
         **quiet,
     )
     resuming = "(tab, kept) => [tab, meteredChat.resumed(kept)]"
-    demo.load(doing("redraw"), api_name="on_load", js=resuming, **drawing)
-    stop.click(doing("stop"), api_name="on_stop", **drawing)
-    gr.on([clear.click, chat.clear], doing("clear"), api_name="on_clear", **drawing)
-    chat.example_select(on_example, **drawing)
-    tray.submit(on_control, **drawing)
+    demo.load(doing("redraw"), api_name="on_load", js=resuming, **draws)
+    stop.click(doing("stop"), api_name="on_stop", **draws)
+    gr.on([clear.click, chat.clear], doing("clear"), api_name="on_clear", **draws)
+    chat.example_select(on_example, **draws)
+    tray.submit(on_control, **draws)
     tray.select(translate, None, [chat, message, send, stop, clear], **quiet)

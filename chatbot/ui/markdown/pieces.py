@@ -25,7 +25,7 @@ class _Cut(NamedTuple):
     joint: str = ""
 
 
-class Blocks:
+class StreamingMarkdown:
     """The mended pieces of one message. All but the last stay the same while its text grows."""
 
     def __init__(self) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from markdown_it.token import Token
 
+from chatbot.ui.gradio_internals import LATEX_MARKER
 from chatbot.ui.markdown.syntax import MAX_NESTING, parse
 
 MAX_PARSED_CHARS = 100_000
@@ -18,7 +19,6 @@ _MAX_COLOURED_CHARS = 10_000  # colouring is not linear
 _ENTITIES = str.maketrans(
     {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"} | {c: f"&#{ord(c)};" for c in "$\\\n\r\t"}
 )
-_PLACEHOLDER = "%%%LATEX"  # what Gradio puts in the place of a formula
 _DELIMITER = re.compile(r"(?<=&#36;)(?=&#36;)|(?<=&#92;)(?=[(\[])")
 _INDENT = re.compile(r"&#10;((?: |&#9;)*)")
 _LANGUAGE_NAME = re.compile(r" ?[\w+#-]{0,20} ?", re.ASCII)
@@ -58,7 +58,7 @@ _COPY_BUTTON = (
 )
 
 
-def mend(text: str) -> str:
+def to_safe_markdown(text: str) -> str:
     """The whole of `text` as one Chatbot text part."""
     return plain(text) if len(text) > MAX_PARSED_CHARS else render(text)
 
@@ -107,7 +107,7 @@ def render(text: str, reopened: int = 0, joint: str = "") -> str:
 
 
 def _escape(text: str) -> str:
-    return text.translate(_ENTITIES).replace(_PLACEHOLDER, "%%&#37;LATEX")
+    return text.translate(_ENTITIES).replace(LATEX_MARKER, LATEX_MARKER.replace("%L", "&#37;L"))
 
 
 def _text(text: str) -> str:
@@ -161,7 +161,7 @@ def _code(token: Token) -> str:
     language = _LANGUAGES.get("".join(token.info.lower().split()[:1]), "")
     # Gradio turns leading tabs into spaces, which breaks a Makefile but not Go.
     tabs = "\t" in code and language != "go"
-    marked = any(mark in code for mark in ("$$", "\\[", "\\(", _PLACEHOLDER))
+    marked = any(mark in code for mark in ("$$", "\\[", "\\(", LATEX_MARKER))
     if tabs or marked or len(code) > _MAX_COLOURED_CHARS:
         return f'<div class="code_wrap">{_COPY_BUTTON}<pre><code>{_escape(code)}&#10;</code></pre></div>'
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])

@@ -7,7 +7,7 @@ window.meteredChat = (() => {
   const SESSION_KEY = "metered-chat-session";
   const EXTENSIONS = { json: "json", markdown: "md", csv: "csv" };
   const $ = (selector) => document.querySelector(selector);
-  const box = () => $("#message textarea");
+  const box = gradioParts.messageBox;
 
   let trigger;
   let state = {};

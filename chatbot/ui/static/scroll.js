@@ -22,7 +22,7 @@
   }
 
   const finder = new MutationObserver(() => {
-    log = document.querySelector("#chat [role=log]");
+    log = gradioParts.chatLog();
     if (!log) return;
     finder.disconnect();
     new MutationObserver(observe).observe(log, { childList: true });

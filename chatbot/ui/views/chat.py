@@ -1,4 +1,4 @@
-"""A snapshot as the Chatbot's messages. Our elements can be trusted because `mend` lets no others by."""
+"""A snapshot as the Chatbot's messages. Only our own elements get past `to_safe_markdown`."""
 
 import re
 import threading
@@ -9,11 +9,11 @@ from typing import Any
 from cachetools import LRUCache
 
 from chatbot.locales import Language
+from chatbot.models.prices import format_cost
 from chatbot.records import Compaction, Message
-from chatbot.snapshot import Snapshot
-from chatbot.tokens.compact import format_tokens
-from chatbot.tokens.prices import format_cost
-from chatbot.ui.markdown import Blocks, mend
+from chatbot.sessions.snapshot import Snapshot
+from chatbot.tokens.formatting import format_tokens
+from chatbot.ui.markdown import StreamingMarkdown, to_safe_markdown
 from chatbot.ui.markdown.render import plain
 from chatbot.ui.views.templates import sentences, text
 
@@ -24,7 +24,7 @@ SLOW_CHARS = 20_000
 
 
 class PieceCache:
-    """Mended messages, shared by all tabs."""
+    """Parsed messages, shared by all tabs."""
 
     def __init__(self) -> None:
         self._held: LRUCache[str, list[str]] = LRUCache(
@@ -35,11 +35,11 @@ class PieceCache:
     def __contains__(self, source: str) -> bool:
         return source in self._held
 
-    def of(self, source: str, blocks: Blocks | None = None) -> list[str]:
+    def of(self, source: str, blocks: StreamingMarkdown | None = None) -> list[str]:
         with self._lock:
             pieces = self._held.get(source)
         if pieces is None:
-            pieces = (blocks or Blocks()).of(source)
+            pieces = (blocks or StreamingMarkdown()).of(source)
             with self._lock:
                 self._held[source] = pieces
         return pieces
@@ -53,7 +53,7 @@ class ChatView:
         self._unpriced = "free" if free else "price_unknown"
         self._language = language
         self._drawn: dict[int, tuple[Message, object, list[Entry]]] = {}
-        self._growing = {"content": Blocks(), "reasoning": Blocks()}
+        self._growing = {"content": StreamingMarkdown(), "reasoning": StreamingMarkdown()}
 
     def is_slow(self, now: Snapshot) -> bool:
         texts = (part for m in now.messages if m.id not in self._drawn for part in (m.content, m.reasoning))
@@ -111,9 +111,9 @@ class ChatView:
             thinking = message.status == "running" and not message.content
             yield _fold(
                 t("thinking_now" if thinking else "reasoning"),
-                "\n\n".join(self._mended(message, "reasoning")),
+                "\n\n".join(self._safe(message, "reasoning")),
             )
-        pieces = [*self._files(notes), *self._mended(message, "content")]
+        pieces = [*self._files(notes), *self._safe(message, "content")]
         if message.status != "running" and not message.tool_calls:
             pieces = [*pieces[:-1], "\n\n".join([*pieces[-1:], self._footer(message, now, closes)])]
         if pieces:
@@ -123,7 +123,7 @@ class ChatView:
             result = answer.content if answer and answer.status != "running" else "…"
             yield _fold(t("tool", name=f"`{name}`"), plain(f"{call['function']['arguments']}\n→ {result}"))
 
-    def _mended(self, message: Message, part: str) -> list[str]:
+    def _safe(self, message: Message, part: str) -> list[str]:
         source = getattr(message, part)
         if message.status == "running":
             return self._growing[part].of(source)
@@ -175,7 +175,7 @@ class ChatView:
                 lines.append(t("mark_pays", turn=made.next_turn - 1 - (-made.spent_tokens // saved)))
         lines.append(t("mark_failed_note" if made.kind == "failed" else "mark_kept"))
         note = f'<div class="mc-note">{plain(sentences(self._language, lines))}</div>'
-        return _fold(f'<span class="mc-marker">{title}</span>', f"{note}\n\n{mend(made.summary)}")
+        return _fold(f'<span class="mc-marker">{title}</span>', f"{note}\n\n{to_safe_markdown(made.summary)}")
 
     def _button(self, action: str, name: str, value: int) -> str:
         label = escape(self._text(name))

@@ -1,13 +1,12 @@
-"""What the text in the message box would send: the line under it, and the exact request."""
+"""The line under the message box, which prices what it would send."""
 
-import json
 from typing import Any
 
-from chatbot.asking import Draft, as_sent
-from chatbot.core import Core
+from chatbot.errors import TooLongError
 from chatbot.locales import Language
-from chatbot.tokens.compact import format_tokens
-from chatbot.tokens.prices import format_cost
+from chatbot.models.prices import format_cost
+from chatbot.tokens.formatting import format_tokens
+from chatbot.turns.draft import Draft
 from chatbot.ui.views.templates import sentences, text
 
 
@@ -17,7 +16,9 @@ def draft_line(draft: Draft, typed: str, language: Language) -> dict[str, Any]:
     line = text(language, "draft", tokens=tokens, price=text(language, "free") if draft.free else price)
     warnings = [text(language, name) for name in ("compacts", "dearer_tier") if getattr(draft, name)]
     # With nothing typed, a history that overflows is no refusal: sending makes room.
-    refusal = draft.refusal if draft.refusal and (typed or draft.refusal.key != "service.too_large") else None
+    refusal = (
+        draft.refusal if draft.refusal and (typed or not isinstance(draft.refusal, TooLongError)) else None
+    )
     if draft.summary_input:
         warnings.insert(1, text(language, "summary_input", tokens=format_tokens(draft.summary_input)))
     return {
@@ -25,11 +26,3 @@ def draft_line(draft: Draft, typed: str, language: Language) -> dict[str, Any]:
         "line": line if draft.tokens else "",
         "warning": refusal.sentence(language) if refusal else sentences(language, warnings),
     }
-
-
-def exact_request(core: Core, session_id: str, typed: str, replaces: int | None) -> str:
-    """Blocks."""
-    plan = as_sent(core, session_id, typed, replaces)
-    tools = {"tools": plan.shape.tools} if plan.shape.tools else {}
-    body = {"model": plan.shape.model, "messages": plan.prompt.wire} | tools
-    return json.dumps(body, ensure_ascii=False, indent=2)

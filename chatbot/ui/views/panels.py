@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from chatbot.locales import Language
+from chatbot.models.prices import format_cost
 from chatbot.records import Call
-from chatbot.snapshot import Snapshot
-from chatbot.tokens.prices import format_cost
+from chatbot.sessions.snapshot import Snapshot
 from chatbot.ui.tab import Tab
 from chatbot.ui.views.templates import text
 

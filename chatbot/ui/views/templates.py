@@ -7,11 +7,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from chatbot.budget import hours_to_reset
+from chatbot.billing.budget import hours_to_reset
 from chatbot.locales import Language, say
+from chatbot.models.prices import format_cost
 from chatbot.records import Totals
-from chatbot.tokens.compact import format_tokens
-from chatbot.tokens.prices import format_cost
+from chatbot.tokens.formatting import format_tokens
 
 
 @dataclass(frozen=True, slots=True)

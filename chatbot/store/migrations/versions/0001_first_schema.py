@@ -140,7 +140,7 @@ def upgrade() -> None:
         mysql_charset="utf8mb4",
         mysql_collate="utf8mb4_bin",
     )
-    meters = op.create_table(
+    quotas = op.create_table(
         "meters",
         sa.Column("period", sa.String(32), primary_key=True),
         sa.Column("scope", sa.String(48), primary_key=True),
@@ -148,4 +148,4 @@ def upgrade() -> None:
         mysql_charset="utf8mb4",
         mysql_collate="utf8mb4_bin",
     )
-    op.bulk_insert(meters, [{"period": "lock", "scope": "", "amount": 0}])
+    op.bulk_insert(quotas, [{"period": "lock", "scope": "", "amount": 0}])

@@ -1,0 +1,125 @@
+"""The documented HTTP endpoints. The session id is the secret that opens a session."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any
+
+import gradio as gr
+
+from chatbot.errors import ChatError
+from chatbot.files.reports import iso_time
+from chatbot.locales import preferred_language
+from chatbot.records import Call, Visitor
+from chatbot.service import Service
+from chatbot.ui.tab import session_id_of
+
+ALL_CALLS = 10**6  # pages
+
+
+@contextmanager
+def _calling(session_id: object, request: gr.Request, message: object = "") -> Iterator[tuple[str, Visitor]]:
+    """Checks the arguments, and turns a refusal into the sentence that the page would show."""
+    try:
+        checked = session_id_of(session_id)
+        if not isinstance(message, str):
+            raise ChatError("service.bad_request")
+        yield checked, Visitor.of(checked, request.state.address)
+    except ChatError as error:
+        raise gr.Error(error.sentence(preferred_language(request.headers)), print_exception=False) from None
+
+
+def _call(call: Call) -> dict[str, Any]:
+    names = ("purpose", "status", "input_tokens", "output_tokens", "source", "turn", "model", "counted_input")
+    more = ("predicted_input", "counted_output", "cached_tokens", "reasoning_tokens", "currency")
+    cost = None if call.cost is None else f"{call.cost.normalize():f}"
+    return {name: getattr(call, name) for name in (*names, *more)} | {"cost": cost}
+
+
+def add_endpoints(service: Service) -> None:
+    async def summary(session_id: str, visitor: Visitor) -> dict[str, Any]:
+        now = await service.snapshot(session_id, visitor, ALL_CALLS)
+        return {
+            "context_tokens": now.context.tokens,
+            "total_tokens": now.totals.tokens,
+            "running": now.running,
+            "calls": [_call(call) for call in now.calls],
+        }
+
+    async def chat(message: str, session_id: str, request: gr.Request) -> AsyncIterator[dict]:
+        """Send a message. Streams the answer so far, with the turn's tokens, the total and the context."""
+        with _calling(session_id, request, message) as (checked, visitor):
+            async with aclosing(await service.send(checked, visitor, message)) as states:
+                last = None
+                async for state in states:
+                    if state.error:
+                        raise state.error
+                    now = {
+                        "answer": state.answer,
+                        "input_tokens": state.spent.input_tokens,
+                        "output_tokens": state.spent.output_tokens,
+                        "total_tokens": state.totals.tokens,
+                        "context_tokens": state.context.tokens,
+                    }
+                    if now != last:
+                        yield (last := now)
+
+    async def history(session_id: str, request: gr.Request) -> list:
+        """The messages of the current branch, oldest first."""
+        with _calling(session_id, request) as (checked, _):
+            return [
+                {
+                    "id": m.id,
+                    "role": m.role,
+                    "content": m.content,
+                    "timestamp": iso_time(m.created),
+                    "status": m.status,
+                }
+                for m in await service.history(checked)
+            ]
+
+    async def snapshot(session_id: str, request: gr.Request) -> dict:
+        """The context, the total and the ledger."""
+        with _calling(session_id, request) as caller:
+            return await summary(*caller)
+
+    async def stop(session_id: str, request: gr.Request) -> dict:
+        """Stop the running turn. Gives the snapshot."""
+        with _calling(session_id, request) as caller:
+            await service.stop(caller[0])
+            return await summary(*caller)
+
+    async def preview(message: str, session_id: str, request: gr.Request) -> dict:
+        """The request as it would be sent now. Calls no model and changes nothing."""
+        with _calling(session_id, request, message) as (checked, _):
+            shown = await service.preview(checked, message)
+            return {"messages": shown.messages, "input_tokens": shown.tokens, "parts": shown.parts}
+
+    async def compact(session_id: str, request: gr.Request) -> dict:
+        """Compact now. Gives the snapshot."""
+        with _calling(session_id, request) as caller:
+            if states := await service.compact(*caller):
+                async for state in states:
+                    if state.error:
+                        raise state.error
+            return await summary(*caller)
+
+    async def import_history(messages: list | dict, session_id: str, request: gr.Request) -> dict:
+        """Fill an empty session from a list of messages, or from an export. Gives the snapshot."""
+        with _calling(session_id, request) as caller:
+            await service.admit(*caller)
+            await service.import_session(*caller, messages)
+            return await summary(*caller)
+
+    async def export(session_id: str, request: gr.Request) -> dict:
+        """The whole session, in the form that imports back."""
+        with _calling(session_id, request) as (checked, _):
+            return await service.export_document(checked)
+
+    async def delete(session_id: str, request: gr.Request) -> dict:
+        """Erase the session. Gives the snapshot, now empty."""
+        with _calling(session_id, request) as caller:
+            await service.delete(caller[0])
+            return await summary(*caller)
+
+    for endpoint in (chat, history, snapshot, stop, preview, compact, import_history, export, delete):
+        gr.api(endpoint, api_name=endpoint.__name__)

@@ -1,0 +1,1 @@
+"""Reading, editing, importing and exporting a session. Nothing here calls a model."""

@@ -1,0 +1,116 @@
+"""Changes to a session's messages, title and options. Each blocks, and is one transaction."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from chatbot.errors import BusyError, ChatError
+from chatbot.files.decoding import storable
+from chatbot.memory.planner import Planner
+from chatbot.models.config import ConfigResolver, RequestConfig
+from chatbot.models.provider import Provider
+from chatbot.options import SessionOptions
+from chatbot.records import Message, Visitor
+from chatbot.sessions.changes import SessionChanges
+from chatbot.store import leases, messages, sessions
+from chatbot.store.database import Database
+
+MAX_TITLE_CHARS = 200
+
+
+class SessionEditor:
+    def __init__(
+        self,
+        database: Database,
+        changes: SessionChanges,
+        planner: Planner,
+        resolver: ConfigResolver,
+        provider: Provider,
+    ) -> None:
+        self._database = database
+        self._changes = changes
+        self._planner = planner
+        self._resolver = resolver
+        self._provider = provider
+
+    def message(self, session_id: str, message_id: int) -> Message:
+        with self._database.reading() as connection:
+            return _existing(connection, session_id, message_id)
+
+    def set_options(self, session_id: str, visitor: Visitor, changes: dict[str, Any]) -> None:
+        clean = {key: storable(value) if isinstance(value, str) else value for key, value in changes.items()}
+        size = messages.ROW_BYTES + len(str(clean).encode())
+        with self._changes.begin(session_id, visitor, size, idle=False) as (connection, session):
+            kept = {
+                key: value
+                for key, value in session.options.items()
+                if key != "model" or value in self._provider.names
+            }
+            options = SessionOptions.checked(kept | clean)
+            self._resolver.check(options)
+            sessions.touch(connection, session_id, size, options=options.stored())
+
+    def rename(self, session_id: str, visitor: Visitor, title: str) -> None:
+        title = " ".join(storable(title).split())
+        if not 0 < len(title) <= MAX_TITLE_CHARS:
+            raise ChatError("service.bad_title", most=MAX_TITLE_CHARS)
+        with self._changes.begin(session_id, visitor, idle=False) as (connection, _):
+            sessions.touch(connection, session_id, title=title)
+
+    def undo(self, session_id: str, visitor: Visitor, question_id: int) -> Message:
+        """Step back to before the last question, which is given back. Its branch stays stored."""
+        with self._changes.begin(session_id, visitor) as (connection, _):
+            tip = messages.tip(connection, session_id)
+            question = messages.question_of(connection, session_id, tip.turn) if tip else None
+            if question is None or question.id != question_id:
+                raise ChatError("service.no_such_message")
+            messages.leave(connection, session_id, question.position - 1)
+            return question
+
+    def switch(self, session_id: str, visitor: Visitor, question_id: int) -> None:
+        """Go to another version of a question, or back to one that was undone."""
+        with self._changes.begin(session_id, visitor) as (connection, _):
+            question = messages.reachable_question(connection, session_id, question_id)
+            if question is None:
+                raise ChatError("service.no_such_message")
+            messages.enter(connection, session_id, question)
+
+    def pin(self, session_id: str, visitor: Visitor, message_id: int, pinned: bool) -> None:
+        history, config = self._planner.load(session_id)
+        with self._changes.begin(session_id, visitor, idle=False) as (connection, _):
+            chosen = _existing(connection, session_id, message_id)
+            if pinned:
+                if chosen.role == "tool" or not (chosen.active and chosen.sendable):
+                    raise ChatError("service.no_such_message")
+                others = (each for each in messages.pinned(connection, session_id) if each.id != message_id)
+                require_pins_fit([*others, chosen], config)
+            messages.save(connection, [(history.session.id, replace(chosen, pinned=pinned))], "pinned")
+
+    def erase(self, session_ids: Sequence[str], idle_since: float = math.inf) -> None:
+        for session_id in session_ids:
+            with self._database.writing() as connection:
+                sessions.touch(connection, session_id)
+                if leases.get(connection, session_id):
+                    raise BusyError()
+                session = sessions.get(connection, session_id)
+                if session.updated < idle_since:
+                    sessions.erase(connection, session)
+            self._planner.forget(session)
+        self._database.scrub()
+
+
+def require_pins_fit(pins: Sequence[Message], config: RequestConfig) -> None:
+    needed = sum(config.counter.message(each.to_openai()) for each in pins)
+    room = max(0, config.limit // 2 - config.counter.text(config.system_prompt))
+    if needed > room:
+        raise ChatError("service.pins_too_large", needed=needed, most=room)
+
+
+def _existing(connection: Connection, session_id: str, message_id: int) -> Message:
+    found = messages.get(connection, session_id, message_id)
+    if found is None:
+        raise ChatError("service.no_such_message")
+    return found

@@ -1,0 +1,1 @@
+"""A turn: accept the question, compact if due, call the model, run tools, save the reply."""

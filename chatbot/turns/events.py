@@ -1,0 +1,69 @@
+"""What a running turn tells its followers. A turn belongs to the server; pages and clients only watch."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from chatbot.errors import ChatError
+from chatbot.memory.planner import ContextSize
+from chatbot.models.cancellation import StopSignal
+from chatbot.records import Call, Message, Totals
+
+Phase = Literal[
+    "starting", "loading", "queued", "compacting", "waiting", "retrying", "replying", "tools", "done"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class TurnState:
+    context: ContextSize
+    totals: Totals  # the session's
+    spent: Totals = field(default_factory=Totals)  # this turn's
+    phase: Phase = "starting"
+    place: int = 0  # in the built-in model's queue
+    answer: str = ""  # the turn's text so far, over all its calls
+    reply: Message | None = None  # newer than the stored copy
+    call: Call | None = None  # likewise
+    store_version: int = 0  # rises when the store holds something that `reply` and `call` do not show
+    error: ChatError | None = None
+
+
+class TurnStream:
+    def __init__(self, state: TurnState) -> None:
+        self.state = state
+        self.stop = StopSignal()
+        self.ended = asyncio.Event()
+        self._followers: dict[asyncio.Event, deque[tuple[TurnState, bool]]] = {}
+
+    def publish(self, *, keep: bool = False, stored: bool = False, **changes: Any) -> None:
+        """A slow follower skips to the newest state, but not past one marked `keep` or before an error."""
+        self.state = replace(self.state, store_version=self.state.store_version + stored, **changes)
+        for wake, waiting in self._followers.items():
+            if waiting and not waiting[-1][1] and not self.state.error:
+                waiting.pop()
+            waiting.append((self.state, keep))
+            wake.set()
+        if self.state.phase == "done":
+            self.ended.set()
+
+    def follow(self) -> AsyncGenerator[TurnState, None]:
+        """The present state and those after it. It subscribes at once, not at the first read."""
+        wake, waiting = asyncio.Event(), deque([(self.state, True)])
+        self._followers[wake] = waiting
+
+        async def states() -> AsyncGenerator[TurnState, None]:
+            try:
+                while True:
+                    while waiting:
+                        state = waiting.popleft()[0]
+                        yield state
+                        if state.phase == "done":
+                            return
+                    wake.clear()
+                    await wake.wait()
+            finally:
+                del self._followers[wake]
+
+        return states()

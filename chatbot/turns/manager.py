@@ -1,0 +1,116 @@
+"""Starts and stops turns. Each runs as a task of its own, whether or not anyone follows it."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+
+from chatbot.billing.budget import Budget, payer
+from chatbot.errors import BusyError, ChatError
+from chatbot.memory.compaction import choose_cut
+from chatbot.memory.planner import Planner, PreparedRequest
+from chatbot.records import Visitor
+from chatbot.store import leases
+from chatbot.store.database import Database
+from chatbot.store.leases import Lease
+from chatbot.turns.events import TurnState, TurnStream
+from chatbot.turns.heartbeat import Heartbeat
+from chatbot.turns.question import QuestionBuilder
+from chatbot.turns.runner import Turn
+from chatbot.turns.submit import SessionChanged, accept
+
+GRACE_SECONDS = 1  # a reply is on screen a moment before its turn has ended
+POLL_SECONDS = 0.3  # for a turn that runs in another process
+
+TurnStates = AsyncGenerator[TurnState, None]
+
+
+class TurnManager:
+    def __init__(
+        self,
+        database: Database,
+        planner: Planner,
+        questions: QuestionBuilder,
+        budget: Budget,
+        heartbeat: Heartbeat,
+        new_turn: Callable[[Lease, PreparedRequest], Turn],
+    ) -> None:
+        self._database = database
+        self._planner = planner
+        self._questions = questions
+        self._budget = budget
+        self._heartbeat = heartbeat
+        self._new_turn = new_turn
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    def stream_of(self, session_id: str) -> TurnStream | None:
+        """None unless the session has a turn running in this process."""
+        running = self._heartbeat.running.get(session_id)
+        return running[1] if running else None
+
+    async def send(self, session_id: str, visitor: Visitor, text: str, replaces: int | None) -> TurnStates:
+        return await asyncio.shield(self._begin(session_id, visitor, text, replaces))
+
+    async def compact(self, session_id: str, visitor: Visitor) -> TurnStates | None:
+        request = await self._database.run(self._planner.current, session_id)
+        if choose_cut(request.history, request.config, request.prompt) is None:
+            return None
+        return await asyncio.shield(self._begin(session_id, visitor, None, None))
+
+    async def stop(self, session_id: str) -> None:
+        if stream := self.stream_of(session_id):
+            stream.stop.request()
+            await stream.ended.wait()
+        elif await self._database.read(leases.get, session_id):
+            await self._database.write(leases.ask_to_stop, session_id)
+            for _ in range(round(2 * leases.SECONDS / POLL_SECONDS)):
+                await asyncio.sleep(POLL_SECONDS)
+                if not ((lease := await self._database.read(leases.get, session_id)) and lease.stop):
+                    break
+
+    async def close(self) -> None:
+        """Refuse new turns, and settle the running ones."""
+        self._closed = True
+        await self._heartbeat.close()
+
+    async def _begin(
+        self, session_id: str, visitor: Visitor, text: str | None, replaces: int | None
+    ) -> TurnStates:
+        if stream := self.stream_of(session_id):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stream.ended.wait(), GRACE_SECONDS)
+        while True:
+            if self._closed:
+                raise ChatError("service.shutting_down")
+            with suppress(SessionChanged):
+                request, sent = await self._planner.run_for_session(self._prepare, session_id, text, replaces)
+                who = payer(request.history.session, visitor)
+                token, holder = uuid.uuid4().hex, self._heartbeat.holder
+                lease = Lease(session_id, token, holder, who.id, who.address, asking=text is not None)
+                await self._database.write(accept, self._budget, sent, lease, visitor)
+                break
+        turn, running = self._new_turn(lease, request), self._heartbeat.running
+        running[session_id] = lease, turn.stream
+
+        def on_end() -> None:
+            if running.get(session_id) == (lease, turn.stream):  # the next turn may have begun already
+                del running[session_id]
+
+        task = asyncio.create_task(turn.run(on_end))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return turn.stream.follow()
+
+    def _prepare(
+        self, session_id: str, text: str | None, replaces: int | None
+    ) -> tuple[PreparedRequest, PreparedRequest]:
+        if text is None:
+            request = self._planner.current(session_id)
+        else:
+            request = self._questions.prepare(session_id, text, replaces)
+        if request.history.leased:
+            raise BusyError()
+        if text is not None and not request.history.asking:
+            raise ChatError("service.empty_message")
+        return request, self._planner.after_window_trim(request)

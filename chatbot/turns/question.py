@@ -1,0 +1,61 @@
+"""Turns typed text and waiting files into the question of the next request. It stores nothing, and blocks."""
+
+from dataclasses import replace
+
+from chatbot.errors import ChatError
+from chatbot.files.decoding import storable
+from chatbot.files.message_lists import MAX_MESSAGE_CHARS
+from chatbot.memory.planner import Planner, PreparedRequest
+from chatbot.records import Attachment, Message
+from chatbot.store import attachments, messages
+from chatbot.store.database import Database
+
+TITLE_CHARS = 60
+
+
+class QuestionBuilder:
+    def __init__(self, database: Database, planner: Planner) -> None:
+        self._database = database
+        self._planner = planner
+
+    def prepare(self, session_id: str, text: str, replaces: int | None = None) -> PreparedRequest:
+        """The request for this message as the next turn, or on a new branch in place of a question."""
+        if len(text) > MAX_MESSAGE_CHARS:
+            raise ChatError("service.message_too_long", length=len(text), most=MAX_MESSAGE_CHARS)
+        question, upto, carried = Message("user", storable(text)), messages.END, []
+        if replaces is not None:
+            with self._database.reading() as connection:
+                old = messages.reachable_question(connection, session_id, replaces)
+                carried = [
+                    file for file in attachments.listed(connection, session_id) if replaces in file.questions
+                ]
+            if old is None:
+                raise ChatError("service.no_such_message")
+            question.preface, question.notes, upto = old.preface, old.notes, old.position - 1
+        history, config = self._planner.load(session_id, upto)
+        if waiting := [file for file in history.files if not file.sent]:
+            question.preface += "".join(map(enclosed, waiting))
+            listed = [[file.name, file.tokens, file.inline] for file in waiting]
+            question.notes = {"files": [*(question.notes or {}).get("files", []), *listed]}
+        if not question.sendable:
+            return self._planner.prepare(history, config)
+        messages.chain(history.tip, [question], history.session.last_id)
+        if carried or waiting:
+            going = [replace(file, questions=[*file.questions, question.id]) for file in (*carried, *waiting)]
+            history = replace(history, files=[*(file for file in history.files if file.sent), *going])
+            config = self._planner.config(history.session, history.files)
+        config.counter.record(question)
+        return self._planner.prepare(history.asked(question), config)
+
+
+def enclosed(file: Attachment) -> str:
+    note = (
+        f"Too large to include ({file.tokens} tokens). Use the recalled passages, or read it with read_file."
+    )
+    return f'<file name="{file.name}">\n{file.text if file.inline else note}\n</file>\n\n'
+
+
+def title_of(first: Message) -> str:
+    text = first.content.strip() or ", ".join(file[0] for file in (first.notes or {}).get("files", []))
+    title = " ".join(text[: 10 * TITLE_CHARS].split())
+    return title if len(title) <= TITLE_CHARS else title[: TITLE_CHARS - 1] + "…"

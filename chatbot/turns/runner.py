@@ -1,0 +1,206 @@
+"""One turn, from its stored question to its last reply: compact if due, call, run tools, repeat."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from chatbot.billing.meter import Account, Meter, ModelRequest
+from chatbot.errors import ChatError, ModerationError, ServerTooLongError, StoreError
+from chatbot.memory.compaction import choose_cut, is_worth_it
+from chatbot.memory.planner import Planner, PreparedRequest
+from chatbot.models.call import CallOutput
+from chatbot.models.cancellation import Stopped
+from chatbot.models.provider import Provider
+from chatbot.records import Message, Purpose, Visitor
+from chatbot.settings import Settings
+from chatbot.store import leases, messages
+from chatbot.store.database import Database
+from chatbot.store.leases import Lease
+from chatbot.store.retrying import RetryingWriter
+from chatbot.turns.compaction import Compactor
+from chatbot.turns.events import TurnState, TurnStream
+from chatbot.turns.reply import ReplyWriter
+from chatbot.turns.tool_round import ToolRunner
+
+log = logging.getLogger(__name__)
+
+EXCERPT_CHARS = 100
+PROGRESS_SECONDS = 0.3
+MODEST_REPLY_TOKENS = 1_024
+
+
+class Turn:
+    def __init__(
+        self,
+        lease: Lease,
+        request: PreparedRequest,
+        *,
+        settings: Settings,
+        database: Database,
+        writer: RetryingWriter,
+        provider: Provider,
+        planner: Planner,
+        meter: Meter,
+        compactor: Compactor,
+        tools: ToolRunner,
+    ) -> None:
+        history = request.history
+        self.stream = TurnStream(TurnState(request.context, history.totals))
+        self._lease = lease
+        self._request = request
+        self._question = history.question
+        self._account = Account(
+            lease.session_id,
+            Visitor(lease.visitor, lease.address),
+            turn=history.tip.turn if history.tip else 0,
+            question_id=self._question.id if self._question else 0,
+            totals=history.totals,
+        )
+        self._settings = settings
+        self._database = database
+        self._writer = writer
+        self._provider = provider
+        self._planner = planner
+        self._meter = meter
+        self._compactor = compactor
+        self._tools = tools
+
+    async def run(self, on_end: Callable[[], None]) -> None:
+        """`on_end` is called just before followers are told."""
+        error = None
+        try:
+            await self._wait_for_model()
+            await (self._converse() if self._question else self._compact_on_request())
+        except Stopped:
+            if self.stream.stop.status == "cut":
+                error = ChatError("service.shutting_down")
+        except ChatError as fault:
+            error = fault
+        except Exception:
+            log.exception("A turn failed")
+            error = ChatError("service.failed")
+        await self._finish(error, on_end)
+
+    async def _wait_for_model(self) -> None:
+        provider = self._provider
+        await self.stream.stop.interruptible(self._ready())
+        config = self._request.config
+        if config.model not in provider.names or provider.counter(config.model).key != config.counter.key:
+            await self._reload()
+            self.stream.publish(stored=True, context=self._request.context)
+
+    async def _ready(self) -> None:
+        provider = self._provider
+        while provider.status().state in ("loading", "downloading"):
+            provider.start()
+            self.stream.publish(phase="loading")  # each state redraws the progress
+            await asyncio.sleep(PROGRESS_SECONDS)
+        await provider.ready()
+
+    async def _converse(self) -> None:
+        rounds = self._settings.max_tool_rounds
+        for done in range(rounds + 1):
+            if self._request.cut:
+                await self._compact(self._request.cut)
+            if done == rounds:  # with no tools on offer, the model has to answer
+                await self._reconfigure(tools_on=False)
+            saved, output = await self._reply("tool" if done else "reply")
+            if not saved.results:
+                break
+            await self._tools.run(self.stream, self._request, saved.reply, output.requested, saved.results)
+            await self._reload()
+        if not saved.reply.content.strip():
+            if done == rounds:
+                raise ChatError("service.too_many_rounds", rounds=rounds)
+            raise ChatError(
+                "service.no_room_to_reply" if output.finish == "length" else "service.empty_reply"
+            )
+
+    async def _reply(self, purpose: Purpose) -> tuple[ReplyWriter, CallOutput]:
+        try:
+            return await self._call(purpose)
+        except ServerTooLongError as error:
+            if not error.rejected or not await self._shrink():
+                raise
+            return await self._call(purpose)
+
+    async def _shrink(self) -> bool:
+        """The server's window is smaller than we took it to be. Says whether a smaller request was found."""
+        refused = self._request
+        cut = choose_cut(refused.history, refused.config, refused.prompt)
+        if cut and is_worth_it(refused.history, cut, self._settings):
+            await self._compact(cut)
+        reply = min(refused.config.reply_tokens, MODEST_REPLY_TOKENS)
+        thinking = min(refused.config.thinking_budget, reply)
+        compacted = self._request.prompt.tokens < refused.prompt.tokens
+        limit = refused.config.limit if compacted else refused.prompt.tokens // 2
+        await self._reconfigure(reply_tokens=reply, thinking_budget=thinking, window=limit + reply + thinking)
+        # If the question alone is more than half, only the reply can shrink.
+        if self._request.prompt.tokens > limit:
+            await self._reconfigure(window=self._request.prompt.tokens + reply + thinking)
+        return self._request.prompt.tokens + reply < refused.prompt.tokens + refused.config.reply_tokens
+
+    async def _call(self, purpose: Purpose) -> tuple[ReplyWriter, CallOutput]:
+        request, prompt = self._request, self._request.prompt
+        request.require_fit()
+        notes: dict[str, object] = {"left_out": prompt.left_out} if prompt.left_out else {}
+        if prompt.recalled and purpose == "reply":
+            passages = [[p.file or p.turn, p.text[:EXCERPT_CHARS]] for p in prompt.recalled.passages]
+            notes["recalled"] = {"tokens": prompt.parts["recalled"], "passages": passages}
+        saved = ReplyWriter(self._lease, self.stream, self._account, request, notes)
+        sent = ModelRequest(purpose, request.config, prompt.input, prompt.counted, prompt.tokens)
+        return saved, await self._meter.call(sent, self._account, self.stream.stop, saved)
+
+    async def _compact(self, cut: Message) -> ChatError | None:
+        self._request, error = await self._compactor.run(
+            self._lease, self.stream, self._account, self._request, cut
+        )
+        return error
+
+    async def _compact_on_request(self) -> None:
+        request = self._request
+        if (cut := choose_cut(request.history, request.config, request.prompt)) and (
+            fault := await self._compact(cut)
+        ):
+            raise fault
+
+    async def _reload(self) -> None:
+        self._request = await self._database.run(self._planner.current, self._lease.session_id)
+
+    async def _reconfigure(self, **changes: int) -> None:
+        config = replace(self._request.config, **changes)  # type: ignore[arg-type]
+        self._request = await self._database.run(self._planner.prepare, self._request.history, config)
+
+    async def _finish(self, error: ChatError | None, on_end: Callable[[], None]) -> None:
+        context = self.stream.state.context
+        try:
+            await self._writer.write(self._release, error)
+            with suppress(StoreError):
+                await self._reload()
+                context = self._request.context
+        except StoreError as fault:
+            error = error or fault
+        finally:
+            on_end()
+            self.stream.publish(stored=True, phase="done", context=context, error=error)
+
+    def _release(self, connection: Connection, error: ChatError | None) -> None:
+        session_id, question = self._lease.session_id, self._question
+        if leases.release(connection, self._lease) and error and question and not self.stream.stop.status:
+            answered = any(
+                each.sendable for each in messages.branch(connection, session_id, question.position)
+            )
+            # Sent again, either turn would only fail again or stand twice in the prompt.
+            if isinstance(error, ModerationError) or not answered:
+                first = question
+                # Unanswered questions before it were part of the same message, and may be the flagged part.
+                while isinstance(error, ModerationError) and (
+                    (before := messages.tip(connection, session_id, first.position - 1))
+                    and (before.role == "user" or not before.sendable)
+                ):
+                    first = before
+                messages.mark_failed(connection, session_id, first)

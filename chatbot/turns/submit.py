@@ -1,0 +1,49 @@
+"""The transaction that accepts a message and takes its session's lease. A refused message changes nothing."""
+
+from sqlalchemy import Connection
+
+from chatbot.billing.budget import Budget, output_within_cap, payer
+from chatbot.errors import BusyError
+from chatbot.memory.planner import PreparedRequest
+from chatbot.records import Visitor
+from chatbot.store import attachments, leases, messages, sessions
+from chatbot.store.leases import Lease
+from chatbot.turns.question import title_of
+
+
+class SessionChanged(Exception):
+    """The session changed after it was read."""
+
+
+def accept(
+    connection: Connection, budget: Budget, request: PreparedRequest, lease: Lease, visitor: Visitor
+) -> None:
+    """Take the session's lease and store the question, if there is one."""
+    history, question = request.history, request.history.question
+    session = sessions.claim(connection, lease.session_id, visitor)
+    if leases.get(connection, session.id):
+        raise BusyError()
+    if session.revision != history.session.revision + 1:
+        raise SessionChanged
+    who = payer(session, visitor)
+    if question:
+        check_sendable(connection, budget, request, visitor)
+        budget.admit_bytes(connection, who, messages.size(question))
+    budget.admit_request(connection, who)
+    budget.admit_turn(connection, who)
+    leases.take(connection, lease)
+    if question:
+        messages.leave(connection, session.id, question.position - 1)
+        messages.put(connection, session.id, [question])
+        attachments.mark_sent(connection, session.id, history.files, question.id)
+        if not session.title:
+            sessions.touch(connection, session.id, title=title_of(question))
+
+
+def check_sendable(
+    connection: Connection, budget: Budget, request: PreparedRequest, visitor: Visitor
+) -> None:
+    """Refuse a request that the window, the session's cap or a budget cannot take."""
+    request.require_fit()
+    output_within_cap(request.config, request.history.totals, request.prompt.tokens, 1, 1)
+    budget.require(connection, payer(request.history.session, visitor), request.prompt.tokens + 1)

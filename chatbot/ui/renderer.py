@@ -1,0 +1,99 @@
+"""Follows a tab's session and turns each snapshot into the values of the page's components."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from chatbot.errors import BusyError
+from chatbot.records import Visitor
+from chatbot.service import Service
+from chatbot.sessions.snapshot import Snapshot
+from chatbot.turns.runner import PROGRESS_SECONDS
+from chatbot.ui.tab import Tab
+from chatbot.ui.views import panels
+from chatbot.ui.views.chat import ChatView, PieceCache
+from chatbot.ui.views.templates import Site, render
+
+METER_SECONDS = 0.25  # figures that change faster than this cannot be read
+
+
+class PageRenderer:
+    """One event's frames. A part that has not changed keeps its value, which costs nothing on the wire."""
+
+    def __init__(self, service: Service, site: Site, pieces: PieceCache, tab: Tab, visitor: Visitor) -> None:
+        self._service = service
+        self._site = site
+        self._tab = tab
+        self._visitor = visitor
+        self._chat = ChatView(pieces, tab.language, service.info().free)
+        self._parts: dict[str, tuple[object, str]] = {}
+        self._meter_behind = False
+
+    async def frames(self) -> AsyncGenerator[list[Any], None]:
+        service, tab, last = self._service, self._tab, None
+        while True:
+            status = service.info().status
+            watching = service.watch(tab.session_id, self._visitor, tab.pages, tab.call_pages)
+            async with aclosing(watching), aclosing(self._echoed(watching)) as snapshots:
+                async for snapshot in snapshots:
+                    if snapshot.error and snapshot.session.id == tab.session_id:
+                        tab.notice, tab.notice_in_panel = snapshot.error, False
+                    elif isinstance(tab.notice, BusyError) and not snapshot.running:
+                        tab.notice = None
+                    if (values := await self._draw(snapshot)) != last:
+                        yield (last := values)
+            if status.state in ("ready", "failed"):
+                return
+            await asyncio.sleep(PROGRESS_SECONDS)
+
+    def tray_only(self) -> str:
+        """For when the session cannot be read."""
+        return render("tray", self._tab.language, tab=self._tab, now=None)
+
+    async def _echoed(self, snapshots: AsyncGenerator[Snapshot, None]) -> AsyncGenerator[Snapshot, None]:
+        """Repeats a snapshot if the stream pauses while the meter is behind it."""
+        now = await anext(snapshots, None)
+        while now:
+            yield now
+            if not self._meter_behind:
+                now = await anext(snapshots, None)
+                continue
+            coming = asyncio.ensure_future(anext(snapshots, None))
+            try:
+                if not (await asyncio.wait([coming], timeout=METER_SECONDS))[0]:
+                    yield now
+                now = await coming
+            finally:
+                if coming.cancel():
+                    await asyncio.wait([coming])
+
+    async def _draw(self, now: Snapshot) -> list[Any]:
+        tab, info, state = self._tab, self._service.info(), now.state
+        status = info.status
+        phase = (state.phase, state.place, state.store_version) if state else object()
+        stored = state.store_version if state else now.session.revision, now.running, status
+        meter = phase, int(time.monotonic() / METER_SECONDS)
+        self._meter_behind = not self._stale("meter", meter)
+        if self._stale("panel", stored):
+            self._parts["panel"] = stored, await self._panel(now)
+        shared = {"tab": tab, "now": now, "site": self._site, "info": info}
+        for name, key in (("top", (stored, now.config.model)), ("tray", (phase, status)), ("meter", meter)):
+            if self._stale(name, key):
+                self._parts[name] = key, render(name, tab.language, **shared)
+        # Parsing a long message takes long enough to hold up other visitors.
+        chat = await asyncio.to_thread(self._chat.of, now) if self._chat.is_slow(now) else self._chat.of(now)
+        return [chat, *(self._parts[name][1] for name in ("top", "tray", "meter", "panel"))]
+
+    def _stale(self, name: str, key: object) -> bool:
+        return name not in self._parts or self._parts[name][0] != key
+
+    async def _panel(self, now: Snapshot) -> str:
+        tab, service = self._tab, self._service
+        shown: dict[str, Any] = {}
+        if tab.panel == "usage":
+            shown = panels.usage(now, tab, service.info().free)
+        elif tab.panel == "history":
+            shown["sessions"] = await service.list_sessions(self._visitor, tab.search)
+        return render("panel", tab.language, tab=tab, now=now, info=service.info(), **shown)

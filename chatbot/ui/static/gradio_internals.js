@@ -1,0 +1,69 @@
+// All the script that leans on Gradio's internals: its inner elements, and what its own code does.
+
+// A private window denies storage to a page framed by another site, as a Space is, and Gradio's page then
+// fails to start. There, what would be stored lasts until the next load.
+for (const name of ["localStorage", "sessionStorage"]) {
+  try {
+    window[name].length;
+  } catch {
+    const kept = Object.create({
+      getItem: (key) => (Object.hasOwn(kept, key) ? kept[key] : null),
+      setItem: (key, value) => void (kept[key] = String(value)),
+      removeItem: (key) => void delete kept[key],
+    });
+    Object.defineProperty(window, name, { value: kept });
+  }
+}
+
+// On every frame Svelte sets each message's `dir` to the value that it already has, and Chromium
+// then restyles everything in it. Skipping that keeps a frame's cost from growing with the text above.
+(() => {
+  const dir = Object.getOwnPropertyDescriptor(HTMLElement.prototype, "dir");
+  Object.defineProperty(HTMLElement.prototype, "dir", {
+    ...dir,
+    set(value) {
+      if (value !== this.getAttribute("dir")) dir.set.call(this, value);
+    },
+  });
+})();
+
+// A code block's copy button gives the whole block. Left alone, Gradio's would give one piece of a long one.
+(() => {
+  function codeFrom(wrap) {
+    const wraps = [...wrap.closest(".message-row").querySelectorAll(".code_wrap")];
+    let code = wrap.querySelector("code").textContent;
+    for (const next of wraps.slice(wraps.indexOf(wrap) + 1)) {
+      if (!next.parentElement.matches("div.continued")) break;
+      if (next.parentElement.matches(".mid-line")) code = code.slice(0, -1);
+      code += next.querySelector("code").textContent;
+    }
+    return code.replace(/\n$/, "");
+  }
+
+  window.writeClipboard = (text) => {
+    if (navigator.clipboard) return navigator.clipboard.writeText(text);
+    // Plain HTTP has no clipboard object.
+    const fill = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    document.addEventListener("copy", fill, { once: true });
+    document.execCommand("copy");
+  };
+
+  document.addEventListener(
+    "click",
+    (event) => {
+      const button = event.target.closest("#chat .copy_code_button");
+      // After Gradio has written its own and shown the tick.
+      if (button) setTimeout(writeClipboard, 0, codeFrom(button.parentElement));
+    },
+    true,
+  );
+})();
+
+// Gradio's own elements, for the other scripts.
+window.gradioParts = {
+  messageBox: () => document.querySelector("#message textarea"),
+  chatLog: () => document.querySelector("#chat [role=log]"),
+};

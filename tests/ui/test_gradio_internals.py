@@ -1,0 +1,77 @@
+"""Each thing that we assume of Gradio's internals. If an upgrade breaks one, mend `ui/gradio_internals.*`."""
+
+import inspect
+import re
+from pathlib import Path
+
+import gradio as gr
+import pytest
+from gradio import utils
+from gradio.routes import App as GradioApp
+
+from chatbot.errors import SetupError
+from chatbot.ui import gradio_internals
+from chatbot.ui.head import static
+from tests.support.pages import expect, serving
+from tests.support.standin import Reply
+
+app, model, page = serving()
+
+GRADIO = Path(gr.__file__).parent
+
+
+def gradio_classes(text):
+    """The class names in a style sheet or a script's selectors that are not our own."""
+    selectors = " ".join(re.findall(r"[^{}]+(?=\{)", re.sub(r"(?s)/\*.*?\*/", "", text)))
+    ours = {"continued", "mid-line", "dark"}
+    return {name for name in re.findall(r"\.([a-z][\w-]*)", selectors) if not name.startswith("mc-")} - ours
+
+
+@pytest.mark.parametrize("name", ["preprocess_data", "postprocess_data"])
+def test_overridden_methods_keep_their_parameters(name):
+    theirs, ours = (
+        list(inspect.signature(getattr(blocks, name)).parameters)
+        for blocks in (gr.Blocks, gradio_internals.PlainBlocks)
+    )
+    assert ours == theirs
+    assert f"self.{name}(" in inspect.getsource(gr.Blocks.process_api)
+
+
+def test_names_that_we_reach_for_are_still_there():
+    assert "root_path" in inspect.signature(gr.Blocks.process_api).parameters
+    assert "app.is_authenticated" in inspect.getsource(GradioApp) or hasattr(GradioApp, "is_authenticated")
+    assert (utils.colab_check(), utils.is_hosted_notebook()) == (False, False)
+    source = (GRADIO / "queueing.py").read_text(encoding="utf-8")
+    assert "GRADIO_ANALYTICS_MAX_EVENTS" in source and "GRADIO_ANALYTICS_CACHE_FREQUENCY" in source
+
+
+def test_mounting_is_still_noticed():
+    from fastapi import FastAPI
+
+    with pytest.raises(SetupError):
+        gr.mount_gradio_app(FastAPI(), gradio_internals.PlainBlocks(analytics_enabled=False), "/chat")
+
+
+def test_the_chatbot_still_marks_formulas_as_we_expect():
+    scripts = (GRADIO / "templates" / "frontend" / "assets").glob("*.js")
+    assert any(gradio_internals.LATEX_MARKER.encode() in script.read_bytes() for script in scripts)
+
+
+def test_no_other_style_sheet_reaches_into_gradio():
+    folder = Path(gradio_internals.__file__).parent / "static"
+    for sheet in set(folder.glob("*.css")) - {folder / "gradio_internals.css"}:
+        assert not gradio_classes(sheet.read_text(encoding="utf-8")), sheet.name
+
+
+def test_every_inner_class_that_we_style_is_on_the_page(page, model):
+    seen = "() => [...document.querySelectorAll('[class]')].flatMap((element) => [...element.classList])"
+    found = set(page.tab.evaluate(seen))
+    model.script(Reply("```python\nx = 1\n```", reasoning="Hmm."))
+    page.say("Hello")
+    page.folds.locator(".title").click()
+    expect(page.chat.locator(".copy_code_button")).to_be_attached()
+    found |= set(page.tab.evaluate(seen))
+    assert gradio_classes(static("gradio_internals.css")) <= found
+    assert page.tab.evaluate("Object.values(gradioParts).every((find) => find())")
+    # The `dir` patch is of use only while each message has the attribute.
+    expect(page.chat.locator("[dir]").first).to_be_attached()
