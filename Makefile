@@ -19,6 +19,7 @@ lint: .venv/installed-dev
 	.venv/bin/ruff check $(CODE)
 	.venv/bin/ruff format --check $(CODE)
 	.venv/bin/mypy
+	.venv/bin/lint-imports
 
 # Each stamp stands for the ones before it too.
 .venv/installed-run: $(NEEDS) | .venv/bin/pip
