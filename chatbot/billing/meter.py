@@ -84,7 +84,9 @@ class Meter:
             try:
                 async with AsyncExitStack() as stack:
                     await stop.interruptible(
-                        stack.enter_async_context(self._provider.slot(listener.on_queued))
+                        stack.enter_async_context(
+                            self._provider.slot(request.config.model, listener.on_queued)
+                        )
                     )
                     await self._attempt(request, account, stop, listener, output)
                     return output

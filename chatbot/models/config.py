@@ -24,6 +24,10 @@ class RequestConfig:
     model: str
     counter: Counter
     price: Price | None
+    free: bool  # it runs on the owner's own machine, and has no price
+    vision: bool  # it takes images
+    parallel: bool  # its server takes two calls at once
+    bills_after_stop: bool  # its server may go on writing, and billing, after a disconnect
     window: int
     window_assumed: bool  # the catalogue does not know the model, and nobody has set a window
     reply_tokens: int
@@ -99,6 +103,10 @@ class ConfigResolver:
             model=model,
             counter=provider.counter(model),
             price=self._catalogue.price(model, provider.region),
+            free=provider.free,
+            vision=False,
+            parallel=not provider.free,
+            bills_after_stop=not provider.free and provider.region is None,
             window=window,
             window_assumed=not (window_set or spec.max_input),
             reply_tokens=reply,

@@ -86,7 +86,7 @@ class Provider(ABC):
             self._models[name] = self._build(name)
         return self._models[name]
 
-    def slot(self, on_place: Callable[[int], None]) -> AbstractAsyncContextManager[None]:
+    def slot(self, name: str, on_place: Callable[[int], None]) -> AbstractAsyncContextManager[None]:
         """Held around each call."""
         return nullcontext()
 
@@ -188,7 +188,7 @@ class BuiltInProvider(Provider):
         # An unknown name gives the stand-in, where a hub name would start a second download.
         return self._counter or self._counters.get("built-in")
 
-    def slot(self, on_place: Callable[[int], None]) -> AbstractAsyncContextManager[None]:
+    def slot(self, name: str, on_place: Callable[[int], None]) -> AbstractAsyncContextManager[None]:
         return self._queue.slot(on_place)
 
     async def close(self) -> None:

@@ -249,7 +249,7 @@ def test_the_queue_shows_places_and_refuses_beyond_its_size():
         go = asyncio.Event()
 
         async def visit(name):
-            async with provider.slot(places[name].append):
+            async with provider.slot(provider.names[0], places[name].append):
                 await go.wait()
 
         tasks = [asyncio.create_task(visit(name)) for name in "abcd"]
@@ -272,7 +272,7 @@ def test_the_queue_runs_one_at_a_time_in_order_whoever_cancels(seed):
     started, running = [], []
 
     async def visit(number):
-        async with provider.slot(lambda place: None):
+        async with provider.slot(provider.names[0], lambda place: None):
             assert not running
             started.append(number)
             running.append(number)

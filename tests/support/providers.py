@@ -74,7 +74,7 @@ async def stream(provider, messages=None, on_chunk=None, **options):
                 on_chunk(result)
 
     try:
-        async with provider.slot(lambda place: None):
+        async with provider.slot(provider.names[0], lambda place: None):
             await read_calls(read())
     except ModelError as error:
         result.error = error

@@ -22,7 +22,8 @@ class Site:
 
 
 def text(language: Language, entry: str, /, **values: object) -> str:
-    return say(f"page.{entry}", language, **values)
+    """An entry of locales/page.toml, or of the file that it names."""
+    return say(entry if "." in entry else f"page.{entry}", language, **values)
 
 
 def sentences(language: Language, each: list[str]) -> str:
