@@ -16,7 +16,7 @@ from chatbot.locales import say
 from chatbot.server.addresses import Proxies
 from chatbot.server.api import add_endpoints
 from chatbot.server.guard import Guard
-from chatbot.server.routes import page_routes
+from chatbot.server.routes import all_routes
 from chatbot.server.terminal import limits_text
 from chatbot.server.tuning import tune, warm_up
 from chatbot.service import Service
@@ -97,7 +97,7 @@ class ChatApp(PlainBlocks):
             "state_session_capacity": REMEMBERED_TABS,
             "app_kwargs": theirs
             | {
-                "routes": page_routes(self.service),
+                "routes": all_routes(self.service),
                 "middleware": [
                     Middleware(Guard, self._proxies, self._found_proxy),
                     *theirs.get("middleware", ()),
