@@ -10,7 +10,7 @@ from chatbot.errors import ChatError
 from chatbot.locales import Language, preferred_language
 from chatbot.records import Visitor
 from chatbot.service import Service
-from chatbot.ui.actions import IN_PANEL, perform
+from chatbot.ui.actions.registry import IN_PANEL, Visit, perform
 from chatbot.ui.markdown import LATEX_DELIMITERS
 from chatbot.ui.renderer import PageRenderer
 from chatbot.ui.tab import Tab
@@ -79,15 +79,15 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
 
     async def act(tab: Tab, kept: object, request: gr.Request, name: object, value: object = None) -> Frames:
         tab.recover(kept, preferred_language(request.headers))
-        visitor = Visitor.of(tab.token, request.state.address)
+        visit = Visit(service, tab, Visitor.of(tab.token, request.state.address))
         async with tab.acting:
             tab.notice = None
             try:
-                await perform(service, tab, visitor, name, value)
+                await perform(visit, name, value)
             except ChatError as error:
-                tab.notice, tab.notice_in_panel = error, name in IN_PANEL
+                tab.notice, tab.notice_in_panel = error, str(name) in IN_PANEL
             tab.epoch = epoch = tab.epoch + 1
-            session_id, renderer = tab.session_id, PageRenderer(service, site, pieces, tab, visitor)
+            session_id, renderer = tab.session_id, PageRenderer(visit, site, pieces)
         try:
             async with aclosing(renderer.frames()) as frames:
                 async for values in frames:
@@ -138,7 +138,7 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
         "postprocess": False,
         **quiet,
     }
-    noting = "(said, ...rest) => [meteredChat.sending(said), ...rest]"
+    noting = "async (said, ...rest) => [await meteredChat.sending(said), ...rest]"
     gr.on(
         [message.submit, send.click],
         on_send,

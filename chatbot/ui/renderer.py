@@ -7,12 +7,10 @@ from contextlib import aclosing
 from typing import Any
 
 from chatbot.errors import BusyError
-from chatbot.records import Visitor
-from chatbot.service import Service
 from chatbot.sessions.snapshot import Snapshot
 from chatbot.turns.runner import PROGRESS_SECONDS
-from chatbot.ui.tab import Tab
-from chatbot.ui.views import panels
+from chatbot.ui.actions.registry import LOADERS, Visit
+from chatbot.ui.tab import PANELS
 from chatbot.ui.views.chat import ChatView, PieceCache
 from chatbot.ui.views.templates import Site, render
 
@@ -22,12 +20,12 @@ METER_SECONDS = 0.25  # figures that change faster than this cannot be read
 class PageRenderer:
     """One event's frames. A part that has not changed keeps its value, which costs nothing on the wire."""
 
-    def __init__(self, service: Service, site: Site, pieces: PieceCache, tab: Tab, visitor: Visitor) -> None:
-        self._service = service
+    def __init__(self, visit: Visit, site: Site, pieces: PieceCache) -> None:
+        self._visit = visit
+        self._service = visit.service
         self._site = site
-        self._tab = tab
-        self._visitor = visitor
-        self._chat = ChatView(pieces, tab.language, service.info().free)
+        self._tab = visit.tab
+        self._chat = ChatView(pieces, visit.tab.language)
         self._parts: dict[str, tuple[object, str]] = {}
         self._meter_behind = False
 
@@ -35,7 +33,7 @@ class PageRenderer:
         service, tab, last = self._service, self._tab, None
         while True:
             status = service.info().status
-            watching = service.watch(tab.session_id, self._visitor, tab.pages, tab.call_pages)
+            watching = service.watch(tab.session_id, self._visit.visitor, tab.pages, tab.call_pages)
             async with aclosing(watching), aclosing(self._echoed(watching)) as snapshots:
                 async for snapshot in snapshots:
                     if snapshot.error and snapshot.session.id == tab.session_id:
@@ -76,9 +74,12 @@ class PageRenderer:
         stored = state.store_version if state else now.session.revision, now.running, status
         meter = phase, int(time.monotonic() / METER_SECONDS)
         self._meter_behind = not self._stale("meter", meter)
+        shared = {"tab": tab, "now": now, "site": self._site, "info": info, "visitor": self._visit.visitor}
         if self._stale("panel", stored):
-            self._parts["panel"] = stored, await self._panel(now)
-        shared = {"tab": tab, "now": now, "site": self._site, "info": info}
+            panel = tab.panel
+            loaded = await LOADERS[panel](self._visit, now) if panel in LOADERS else {}
+            html = render("panel", tab.language, panel=panel, panels=PANELS, **shared, **loaded)
+            self._parts["panel"] = stored, html
         for name, key in (("top", (stored, now.config.model)), ("tray", (phase, status)), ("meter", meter)):
             if self._stale(name, key):
                 self._parts[name] = key, render(name, tab.language, **shared)
@@ -88,12 +89,3 @@ class PageRenderer:
 
     def _stale(self, name: str, key: object) -> bool:
         return name not in self._parts or self._parts[name][0] != key
-
-    async def _panel(self, now: Snapshot) -> str:
-        tab, service = self._tab, self._service
-        shown: dict[str, Any] = {}
-        if tab.panel == "usage":
-            shown = panels.usage(now, tab, service.info().free)
-        elif tab.panel == "history":
-            shown["sessions"] = await service.list_sessions(self._visitor, tab.search)
-        return render("panel", tab.language, tab=tab, now=now, info=service.info(), **shown)

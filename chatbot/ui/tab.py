@@ -3,12 +3,14 @@
 import asyncio
 import uuid
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, TypeVar
 
 from chatbot.errors import ChatError
 from chatbot.locales import Language
 
-Panel = Literal["usage", "memory", "history", "settings"]
+T = TypeVar("T")
+
+PANELS = ("usage", "memory", "history", "settings")  # those that have a tab
 
 
 @dataclass
@@ -20,7 +22,7 @@ class Tab:
     chosen_language: Language | None = None
     language: Language = "en"
 
-    panel: Panel = "usage"
+    panel: str = "usage"
     pages: int = 0  # of earlier turns
     call_pages: int = 1
     details: bool = False
@@ -36,6 +38,11 @@ class Tab:
     restore: tuple[str, str] = ("", "")  # (a nonce, text to put back in the box)
     epoch: int = 0  # only the newest event draws
     acting: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _features: dict[type, Any] = field(default_factory=dict)
+
+    def of(self, kind: type[T]) -> T:
+        """What one feature remembers of this tab, as a dataclass of its own."""
+        return self._features.setdefault(kind, kind())
 
     def recover(self, kept: object, preferred: Language) -> None:
         """`kept` is whatever the browser sent."""

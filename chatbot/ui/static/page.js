@@ -5,7 +5,6 @@ window.meteredChat = (() => {
   const REPEAT_DELAY = 2000;
   const DRAFT_KEY = "metered-chat-draft";
   const SESSION_KEY = "metered-chat-session";
-  const EXTENSIONS = { json: "json", markdown: "md", csv: "csv" };
   const $ = (selector) => document.querySelector(selector);
   const box = gradioParts.messageBox;
 
@@ -18,6 +17,9 @@ window.meteredChat = (() => {
   let markReady;
   const ready = new Promise((resolve) => (markReady = resolve));
 
+  const listeners = { state: [], draft: [], priced: [], panel: [], sending: [] };
+  const tell = (event, ...values) => listeners[event].map((listener) => listener(...values));
+
   const act = (action, value) => trigger("submit", { action, value });
 
   function setBox(text) {
@@ -29,9 +31,9 @@ window.meteredChat = (() => {
     $("#draft-cost .mc-warning").textContent = sentence;
   }
 
-  async function post(route, body, query = "") {
+  async function post(route, body, query = "", session = null) {
     await ready;
-    const headers = { "X-Session": state.session, "X-Visitor": state.visitor, "Accept-Language": state.language };
+    const headers = { "X-Session": session ?? state.session, "X-Visitor": state.visitor, "Accept-Language": state.language };
     const options = { method: "POST", headers, body: body instanceof Blob ? body : JSON.stringify(body) };
     const response = await fetch(`page/${route}${query}`, options).catch(() => null);
     if (response?.ok) return response;
@@ -58,6 +60,7 @@ window.meteredChat = (() => {
       line.dataset.tokens = draft.tokens;
       line.textContent = draft.line;
       warn(draft.warning);
+      tell("priced", draft);
       request = $(".mc-request") ? (await (await post("request", typed)).json()).text : "";
       showRequest();
     } catch (error) {
@@ -81,33 +84,6 @@ window.meteredChat = (() => {
     $("#composer").before(notice);
   }
 
-  async function upload(input) {
-    const files = [...input.files];
-    const importing = Boolean(input.closest("#import"));
-    const faults = [];
-    await ready;
-    notify(state.reading, "mc-phase");
-    for (const file of files) {
-      try {
-        const response = await post(importing ? "import" : "attach", file, `?name=${encodeURIComponent(file.name)}`);
-        if (importing) act("open", (await response.json()).session);
-        else act("redraw");
-      } catch (error) {
-        faults.push(error.message);
-      }
-    }
-    input.value = "";
-    notify(faults.join(" "));
-  }
-
-  async function download(form) {
-    const link = document.createElement("a");
-    link.href = URL.createObjectURL(await (await post("export", { form })).blob());
-    link.download = `metered-chat-${new Date().toISOString().slice(0, 10)}.${EXTENSIONS[form]}`;
-    link.click();
-    setTimeout(URL.revokeObjectURL, 60_000, link.href);
-  }
-
   async function copy(id, button) {
     const { text } = await (await post("message", { id: Number(id) })).json();
     await writeClipboard(text);
@@ -115,13 +91,7 @@ window.meteredChat = (() => {
     setTimeout(() => button.classList.remove("mc-done"), 1200);
   }
 
-  const local = {
-    attach: async () => $("#attach input").click(),
-    import: async () => $("#import input").click(),
-    thinking: async () => act("thinking", state.thinking !== "on"),
-    export: download,
-    copy,
-  };
+  const local = { copy, thinking: () => act("thinking", state.thinking !== "on") };
 
   function valueOf(field) {
     return [field.name, field.type === "checkbox" ? field.checked : field.value];
@@ -133,14 +103,16 @@ window.meteredChat = (() => {
 
   let searchTimer;
   document.addEventListener("input", ({ target }) => {
-    if (target === box()) countSoon();
+    if (target === box()) {
+      countSoon();
+      tell("draft", target.value);
+    }
     if (target.form?.matches("[data-live]")) {
       clearTimeout(searchTimer);
       searchTimer = setTimeout(submit, SEARCH_DELAY, target.form);
     }
   });
   document.addEventListener("change", ({ target }) => {
-    if (target.matches("#attach input, #import input")) upload(target);
     if (target.form?.matches("[data-each]")) act(target.form.dataset.submit, Object.fromEntries([valueOf(target)]));
   });
   document.addEventListener("submit", (event) => {
@@ -148,15 +120,19 @@ window.meteredChat = (() => {
     event.preventDefault();
     submit(event.target);
   });
-  document.addEventListener("click", ({ target }) => {
+  document.addEventListener("click", async ({ target }) => {
     const control = target.closest("[data-act], #chat button[class*=mc-do-]");
     if (!control) return;
     const [, action = control.dataset.act, value = control.dataset.value] = /mc-do-(\w+)-(\d+)/.exec(control.className) ?? [];
     notify("");
     if (action === "earlier") meteredChat.keepPlace();
     if (action === "retry") meteredChat.toNewest();
-    if (action in local) local[action](value, control).catch((error) => notify(error.message));
-    else act(action, value);
+    if (!(action in local)) return act(action, value);
+    try {
+      await local[action](value, control);
+    } catch (error) {
+      notify(error.message);
+    }
   });
 
   // A double Enter or click would send the text twice, or land on Stop as it takes the place of Send.
@@ -213,9 +189,21 @@ window.meteredChat = (() => {
       setBox(sessionStorage[DRAFT_KEY] + box().value);
       sessionStorage.removeItem(DRAFT_KEY);
     }
+    tell("state", now, before);
   }
 
   return {
+    act,
+    post,
+    notify,
+    ready,
+    recount: countSoon,
+    state: () => state,
+    // A `data-act` that the browser handles by itself. What it throws is shown.
+    local: (action, handler) => (local[action] = handler),
+    // A send waits for the promises that the listeners to "sending" return.
+    on: (event, listener) => listeners[event].push(listener),
+
     connect(element, gradioTrigger, watch) {
       trigger = gradioTrigger;
       const read = () => element.firstElementChild && follow({ ...element.firstElementChild.dataset });
@@ -255,14 +243,16 @@ window.meteredChat = (() => {
           const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
           time.textContent = new Date(time.dateTime).toLocaleString(state.language, style);
         }
+        tell("panel", panel, element);
       });
     },
 
     // All tabs share what the browser keeps, but a reload should bring back this tab's own session.
     resumed: (kept) => ({ ...kept, session: sessionStorage[SESSION_KEY] ?? kept?.session }),
 
-    sending(text) {
+    async sending(text) {
       sent = text;
+      await Promise.all(tell("sending"));
       notify("");
       meteredChat.toNewest();
       return text;

@@ -1,0 +1,48 @@
+"""The History panel."""
+
+from typing import Any
+
+from chatbot.sessions.snapshot import Snapshot
+from chatbot.ui.actions.registry import Visit, action, as_form, as_text, loads, panel_action
+from chatbot.ui.tab import new_id, session_id_of
+
+MAX_SEARCH_CHARS = 200
+
+
+@loads("history")
+async def listed(visit: Visit, now: Snapshot) -> dict[str, Any]:
+    return {"sessions": await visit.service.list_sessions(visit.visitor, visit.tab.search)}
+
+
+@action
+async def open_session(visit: Visit, session_id: object) -> None:
+    visit.tab.open(session_id_of(session_id))
+
+
+@action
+async def search(visit: Visit, form: object) -> None:
+    visit.tab.search = as_text(as_form(form).get("search"))[:MAX_SEARCH_CHARS]
+
+
+@action
+async def ask_rename(visit: Visit, session_id: object) -> None:
+    visit.tab.renaming, visit.tab.deleting = session_id_of(session_id), ""
+
+
+@panel_action
+async def rename(visit: Visit, form: object) -> None:
+    session_id, title = session_id_of(as_form(form).get("session")), as_text(as_form(form).get("title"))
+    await visit.service.rename(session_id, visit.visitor, title)
+    visit.tab.renaming = ""
+
+
+@action
+async def ask_delete(visit: Visit, session_id: object) -> None:
+    visit.tab.renaming, visit.tab.deleting = "", session_id_of(session_id)
+
+
+@panel_action
+async def delete(visit: Visit, session_id: object) -> None:
+    await visit.service.delete(checked := session_id_of(session_id))
+    if checked == visit.tab.session_id:
+        visit.tab.open(new_id())
