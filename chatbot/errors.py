@@ -3,7 +3,7 @@
 The class says what happened, for code to catch. The key only picks the words.
 """
 
-from chatbot.locales import Language, say
+from chatbot.locales import Language, Notice, say
 
 
 class ChatError(Exception):
@@ -14,6 +14,9 @@ class ChatError(Exception):
         self.key = key
         self.values = values
 
+    def as_notice(self) -> Notice:
+        return [self.key, self.values]
+
     def sentence(self, language: Language) -> str:
         return say(self.key, language, **self.values)
 
@@ -23,6 +26,13 @@ class BusyError(ChatError):
 
     def __init__(self) -> None:
         super().__init__("service.busy")
+
+
+class StaleError(ChatError):
+    """The action was chosen on a view of the session that is out of date."""
+
+    def __init__(self) -> None:
+        super().__init__("service.stale")
 
 
 class TooLongError(ChatError):
@@ -58,6 +68,12 @@ class ModerationError(ModelError):
 
 class ServerTooLongError(ModelError, TooLongError):
     """The server's window is smaller than the request."""
+
+    window: int | None = None  # when the server named it
+
+
+class ModelGoneError(ModelError):
+    """The server does not have the model, or has it no more."""
 
 
 class HubRefusedError(ChatError):

@@ -1,7 +1,7 @@
 """What a visitor may choose for a session."""
 
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -24,6 +24,7 @@ class SessionOptions(BaseModel):
     context_window_tokens: int | None = Field(None, ge=MIN_WINDOW, le=MAX_WINDOW)
     thinking: bool | None = None
     tools: bool | None = None
+    tool_servers: dict[Annotated[str, Field(max_length=100)], bool] | None = Field(None, max_length=100)
     token_cap: int | None = Field(None, ge=1, le=10**12)
     cost_cap: Decimal | None = Field(None, ge=Decimal("0.000001"), le=10**6, decimal_places=12)
 

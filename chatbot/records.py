@@ -55,7 +55,7 @@ class Message:
     tool_call_id: str | None = None
     active: bool = True  # on the current branch
     pinned: bool = False
-    notes: dict[str, Any] | None = None  # shown, never sent: files, recalled passages, turns left out
+    notes: dict[str, Any] | None = None  # shown, never sent: files, recalled passages, notices
     tokens: int = 0  # with the template's framing
     counter: str = ""  # the key of the counter that gave `tokens`
 
@@ -66,6 +66,8 @@ class Message:
     @property
     def sendable(self) -> bool:
         if self.status == "failed" or (self.status == "running" and self.role == "assistant"):
+            return False
+        if self.role == "user" and self.status != "done":  # its turn ended before any answer
             return False
         return bool(self.tool_calls or self.preface or (self.content and not self.content.isspace()))
 

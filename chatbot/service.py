@@ -173,11 +173,20 @@ class Service:
     # Turns
 
     async def send(
-        self, session_id: str, visitor: Visitor, text: str, replaces: int | None = None
+        self,
+        session_id: str,
+        visitor: Visitor,
+        text: str,
+        replaces: int | None = None,
+        seen: int | None = None,
     ) -> TurnStates:
-        """Store the message and start its turn, which goes on whether or not anyone follows it."""
+        """Store the message and start its turn, which goes on whether or not anyone follows it.
+
+        `seen` is the `last_question` of the snapshot that the sender was looking at. `attended` says that the
+        sender can be asked to allow a tool call.
+        """
         await self.start()
-        return await self._turns.send(session_id, visitor, text, replaces)
+        return await self._turns.send(session_id, visitor, text, replaces, seen, attended)
 
     async def compact(self, session_id: str, visitor: Visitor) -> TurnStates | None:
         """None when nothing is old enough to compact."""
@@ -244,8 +253,10 @@ class Service:
     async def undo(self, session_id: str, visitor: Visitor, question_id: int) -> Message:
         return await self._run(self._editor.undo, session_id, visitor, question_id)
 
-    async def switch_branch(self, session_id: str, visitor: Visitor, question_id: int) -> None:
-        await self._run(self._editor.switch, session_id, visitor, question_id)
+    async def switch_branch(
+        self, session_id: str, visitor: Visitor, question_id: int, seen: int | None = None
+    ) -> None:
+        await self._run(self._editor.switch, session_id, visitor, question_id, seen)
 
     async def pin(self, session_id: str, visitor: Visitor, message_id: int, pinned: bool) -> None:
         await self._run(self._editor.pin, session_id, visitor, message_id, pinned)

@@ -57,6 +57,8 @@ class Settings(BaseSettings):
     thinking: bool = False
     tools: bool = False
     max_tool_rounds: PositiveInt = 25
+    tool_seconds: float = Field(60, gt=0)
+    mcp: Path | None = None
 
     memory: Literal["summary", "window"] = "summary"
     trigger_ratio: float = Field(0.72, gt=0, le=1)

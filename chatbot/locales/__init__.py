@@ -1,12 +1,15 @@
 """Every sentence a visitor reads, in English and Chinese. A key is `<file>.<entry>`."""
 
+import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
-from typing import Literal
+from typing import Any, Literal
 
 Language = Literal["en", "zh"]
+Notice = list[Any]  # a key and its values, stored so that each reader gets it in their own language
 
 
 @cache
@@ -17,6 +20,15 @@ def entries(area: str) -> dict[str, dict[str, str]]:
 def say(key: str, language: Language = "en", /, **values: object) -> str:
     area, entry = key.split(".")
     return entries(area)[entry][language].format(**values)
+
+
+def say_notice(notice: Notice, language: Language) -> str:
+    """Empty for one that this release has no words for, since an import can hold anything."""
+    with suppress(OSError, LookupError, TypeError, ValueError):
+        key, values = notice
+        if re.fullmatch(r"\w+\.\w+", key):
+            return say(key, language, **values)
+    return ""
 
 
 def preferred_language(headers: Mapping[str, str]) -> Language:

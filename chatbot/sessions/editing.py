@@ -10,13 +10,15 @@ from sqlalchemy import Connection
 from chatbot.errors import BusyError, ChatError
 from chatbot.files.decoding import storable
 from chatbot.memory.planner import Planner
-from chatbot.models.config import ConfigResolver, RequestConfig
+from chatbot.models.config import ConfigResolver
 from chatbot.models.provider import Provider
 from chatbot.options import SessionOptions
 from chatbot.records import Message, Visitor
 from chatbot.sessions.changes import SessionChanges
 from chatbot.store import leases, messages, sessions
 from chatbot.store.database import Database
+from chatbot.turns.fit import require_pins_fit
+from chatbot.turns.submit import require_current
 
 MAX_TITLE_CHARS = 200
 
@@ -49,6 +51,8 @@ class SessionEditor:
                 for key, value in session.options.items()
                 if key != "model" or value in self._provider.names
             }
+            if isinstance(switched := clean.get("tool_servers"), dict):  # the others stay as they are
+                clean["tool_servers"] = kept.get("tool_servers", {}) | switched
             options = SessionOptions.checked(kept | clean)
             self._resolver.check(options)
             sessions.touch(connection, session_id, size, options=options.stored())
@@ -63,16 +67,15 @@ class SessionEditor:
     def undo(self, session_id: str, visitor: Visitor, question_id: int) -> Message:
         """Step back to before the last question, which is given back. Its branch stays stored."""
         with self._changes.begin(session_id, visitor) as (connection, _):
-            tip = messages.tip(connection, session_id)
-            question = messages.question_of(connection, session_id, tip.turn) if tip else None
-            if question is None or question.id != question_id:
-                raise ChatError("service.no_such_message")
+            question = _existing(connection, session_id, question_id)
+            require_current(connection, session_id, question_id)
             messages.leave(connection, session_id, question.position - 1)
             return question
 
-    def switch(self, session_id: str, visitor: Visitor, question_id: int) -> None:
+    def switch(self, session_id: str, visitor: Visitor, question_id: int, seen: int | None) -> None:
         """Go to another version of a question, or back to one that was undone."""
         with self._changes.begin(session_id, visitor) as (connection, _):
+            require_current(connection, session_id, seen)
             question = messages.reachable_question(connection, session_id, question_id)
             if question is None:
                 raise ChatError("service.no_such_message")
@@ -100,13 +103,6 @@ class SessionEditor:
                     sessions.erase(connection, session)
             self._planner.forget(session)
         self._database.scrub()
-
-
-def require_pins_fit(pins: Sequence[Message], config: RequestConfig) -> None:
-    needed = sum(config.counter.message(each.to_openai()) for each in pins)
-    room = max(0, config.limit // 2 - config.counter.text(config.system_prompt))
-    if needed > room:
-        raise ChatError("service.pins_too_large", needed=needed, most=room)
 
 
 def _existing(connection: Connection, session_id: str, message_id: int) -> Message:

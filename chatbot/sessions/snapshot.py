@@ -46,6 +46,11 @@ class Snapshot:
     error: ChatError | None = None  # of a turn that was being watched as it ended
 
     @property
+    def last_question(self) -> int:
+        """Its id, or 0. An action names it, so that one chosen on a stale view can be refused."""
+        return next((message.id for message in reversed(self.messages) if message.role == "user"), 0)
+
+    @property
     def spent(self) -> Totals:
         """On the latest turn."""
         if self.state:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from chatbot.records import MessageStatus
 from chatbot.store import ledger, messages, sessions
 from chatbot.store.tables import columns_of, leases, values_of
 
@@ -62,7 +63,7 @@ def ask_to_stop(connection: Connection, session_id: str) -> None:
     connection.execute(update(leases).where(_c.session_id == session_id).values(stop=True))
 
 
-def release(connection: Connection, lease: Lease) -> bool:
+def release(connection: Connection, lease: Lease, unanswered: MessageStatus = "cut") -> bool:
     """End a turn, if it still has the lease. What it left open is cut off, with the figures last written."""
     session_id = lease.session_id
     sessions.touch(connection, session_id)
@@ -72,5 +73,6 @@ def release(connection: Connection, lease: Lease) -> bool:
         if call.status == "running":
             call.status = "cut"
             ledger.settle(connection, call)
-    messages.close_running(connection, session_id)
+    if lease.asking:
+        messages.close_turn(connection, session_id, unanswered)
     return True

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, true, update
 
-from chatbot.records import Message
+from chatbot.locales import Notice
+from chatbot.records import Message, MessageStatus
 from chatbot.store import sessions
 from chatbot.store.tables import columns_of, messages, values_of
 
@@ -20,9 +22,10 @@ _BRANCH = _ALL.where(_m.active == true())
 _BETWEEN = _BRANCH.where(_m.position > bindparam("after"), _m.position <= bindparam("upto"))
 _FORWARD = _BETWEEN.order_by(_m.position)
 _BACKWARD = _BETWEEN.order_by(_m.position.desc()).limit(bindparam("most"))
-_PINNED = _BRANCH.where(
-    _m.pinned == true(), _m.status != "failed", _m.position <= bindparam("upto")
-).order_by(_m.position)
+_PINNED = _BRANCH.where(_m.pinned == true(), _m.position <= bindparam("upto")).order_by(_m.position)
+_LAST_QUESTION = (
+    select(_m.id).where(_MINE, _m.active == true(), _m.role == "user").order_by(_m.position.desc()).limit(1)
+)
 _ONE = (_MINE, _m.id == bindparam("message"))
 _GET = _ALL.where(_ONE[1])
 _UPDATE = update(messages).where(*_ONE)
@@ -70,12 +73,17 @@ def tip(connection: Connection, session_id: str, upto: int = END) -> Message | N
 
 
 def pinned(connection: Connection, session_id: str, upto: int = END) -> list[Message]:
-    return _rows(connection, _PINNED, session_id, upto=upto)
+    return [message for message in _rows(connection, _PINNED, session_id, upto=upto) if message.sendable]
 
 
 def questions(connection: Connection, session_id: str, first: int, last: int) -> Sequence[Any]:
     """(id, parent_id, position, active) of these turns' questions on every branch, the one last left last."""
     return connection.execute(_QUESTIONS, {"session": session_id, "first": first, "last": last}).all()
+
+
+def last_question_id(connection: Connection, session_id: str) -> int:
+    """On the current branch; 0 if it has none."""
+    return connection.scalar(_LAST_QUESTION, {"session": session_id}) or 0
 
 
 def question_of(connection: Connection, session_id: str, turn: int) -> Message | None:
@@ -167,12 +175,28 @@ def enter(connection: Connection, session_id: str, start: Message) -> None:
     connection.execute(_UPDATE, [{"session": session_id, "message": step, "active": True} for step in path])
 
 
-def close_running(connection: Connection, session_id: str) -> None:
-    """Mark what the last turn left unfinished as cut off; an empty reply goes."""
+def close_turn(connection: Connection, session_id: str, unanswered: MessageStatus) -> None:
+    """Mark what the last turn left unfinished as cut off; an empty reply goes.
+
+    A question that got no answer is marked too, or it would go out again with the next one.
+    """
     last = tip(connection, session_id)
-    if last is None or (last.status != "running" and last.role != "tool"):
+    if last is None or (last.role == "assistant" and last.sendable):
         return
-    if last.role == "assistant" and not (last.content or last.reasoning):
+    if last.status == "running" and last.role == "assistant" and not (last.content or last.reasoning):
         remove(connection, session_id, last.id)
     unfinished = (_MINE, _m.turn == last.turn, _m.status == "running")
     connection.execute(update(messages).where(*unfinished).values(status="cut"), {"session": session_id})
+    question = question_of(connection, session_id, last.turn)
+    if question and not any(each.sendable for each in branch(connection, session_id, question.position)):
+        save(connection, [(session_id, replace(question, status=unanswered))], "status")
+
+
+def add_notices(connection: Connection, session_id: str, notices: Sequence[Notice]) -> None:
+    """They go on the last turn's reply, or on its question if there is none."""
+    last = tip(connection, session_id)
+    while last and last.role == "tool":
+        last = tip(connection, session_id, last.position - 1)
+    if last:
+        last.notes = (last.notes or {}) | {"notices": list(notices)}
+        save(connection, [(session_id, last)], "notes")

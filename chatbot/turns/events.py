@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from chatbot.errors import ChatError
+from chatbot.locales import Notice
 from chatbot.memory.planner import ContextSize
 from chatbot.models.cancellation import StopSignal
 from chatbot.records import Call, Message, Totals
@@ -34,6 +35,8 @@ class TurnStream:
     def __init__(self, state: TurnState) -> None:
         self.state = state
         self.stop = StopSignal()
+        self._noted: dict[str, ChatError] = {}
+        self.attended = False  # someone on the page can be asked to allow a tool call
         self.ended = asyncio.Event()
         self._followers: dict[asyncio.Event, deque[tuple[TurnState, bool]]] = {}
 
@@ -47,6 +50,15 @@ class TurnStream:
             wake.set()
         if self.state.phase == "done":
             self.ended.set()
+
+    def note(self, cause: ChatError) -> None:
+        """Something that the user should know of this turn. It is stored when the turn ends."""
+        self._noted[cause.key] = cause
+
+    def notices(self, error: ChatError | None) -> list[Notice]:
+        """Each once, and the turn's error last."""
+        noted = self._noted | ({error.key: error} if error else {})
+        return [cause.as_notice() for cause in noted.values()]
 
     def follow(self) -> AsyncGenerator[TurnState, None]:
         """The present state and those after it. It subscribes at once, not at the first read."""

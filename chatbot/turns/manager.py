@@ -49,14 +49,22 @@ class TurnManager:
         running = self._heartbeat.running.get(session_id)
         return running[1] if running else None
 
-    async def send(self, session_id: str, visitor: Visitor, text: str, replaces: int | None) -> TurnStates:
-        return await asyncio.shield(self._begin(session_id, visitor, text, replaces))
+    async def send(
+        self,
+        session_id: str,
+        visitor: Visitor,
+        text: str,
+        replaces: int | None,
+        seen: int | None,
+        attended: bool,
+    ) -> TurnStates:
+        return await asyncio.shield(self._begin(session_id, visitor, text, replaces, seen, attended))
 
     async def compact(self, session_id: str, visitor: Visitor) -> TurnStates | None:
         request = await self._database.run(self._planner.current, session_id)
         if choose_cut(request.history, request.config, request.prompt) is None:
             return None
-        return await asyncio.shield(self._begin(session_id, visitor, None, None))
+        return await asyncio.shield(self._begin(session_id, visitor, None, None, None, False))
 
     async def stop(self, session_id: str) -> None:
         if stream := self.stream_of(session_id):
@@ -75,7 +83,13 @@ class TurnManager:
         await self._heartbeat.close()
 
     async def _begin(
-        self, session_id: str, visitor: Visitor, text: str | None, replaces: int | None
+        self,
+        session_id: str,
+        visitor: Visitor,
+        text: str | None,
+        replaces: int | None,
+        seen: int | None,
+        attended: bool,
     ) -> TurnStates:
         if stream := self.stream_of(session_id):
             with suppress(TimeoutError):
@@ -88,9 +102,10 @@ class TurnManager:
                 who = payer(request.history.session, visitor)
                 token, holder = uuid.uuid4().hex, self._heartbeat.holder
                 lease = Lease(session_id, token, holder, who.id, who.address, asking=text is not None)
-                await self._database.write(accept, self._budget, sent, lease, visitor)
+                await self._database.write(accept, self._budget, sent, lease, visitor, seen)
                 break
         turn, running = self._new_turn(lease, request), self._heartbeat.running
+        turn.stream.attended = attended
         running[session_id] = lease, turn.stream
 
         def on_end() -> None:

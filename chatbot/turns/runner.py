@@ -23,6 +23,7 @@ from chatbot.store.leases import Lease
 from chatbot.store.retrying import RetryingWriter
 from chatbot.turns.compaction import Compactor
 from chatbot.turns.events import TurnState, TurnStream
+from chatbot.turns.fit import require_fit
 from chatbot.turns.reply import ReplyWriter
 from chatbot.turns.tool_round import ToolRunner
 
@@ -146,7 +147,7 @@ class Turn:
 
     async def _call(self, purpose: Purpose) -> tuple[ReplyWriter, CallOutput]:
         request, prompt = self._request, self._request.prompt
-        request.require_fit()
+        require_fit(request)
         notes: dict[str, object] = {"left_out": prompt.left_out} if prompt.left_out else {}
         if prompt.recalled and purpose == "reply":
             passages = [[p.file or p.turn, p.text[:EXCERPT_CHARS]] for p in prompt.recalled.passages]
@@ -190,17 +191,16 @@ class Turn:
 
     def _release(self, connection: Connection, error: ChatError | None) -> None:
         session_id, question = self._lease.session_id, self._question
-        if leases.release(connection, self._lease) and error and question and not self.stream.stop.status:
-            answered = any(
-                each.sendable for each in messages.branch(connection, session_id, question.position)
-            )
-            # Sent again, either turn would only fail again or stand twice in the prompt.
-            if isinstance(error, ModerationError) or not answered:
-                first = question
-                # Unanswered questions before it were part of the same message, and may be the flagged part.
-                while isinstance(error, ModerationError) and (
-                    (before := messages.tip(connection, session_id, first.position - 1))
-                    and (before.role == "user" or not before.sendable)
-                ):
-                    first = before
-                messages.mark_failed(connection, session_id, first)
+        if not leases.release(connection, self._lease, self.stream.stop.status or "failed") or not question:
+            return
+        if isinstance(error, ModerationError):
+            # Sent again, the turn would only be blocked again. Unanswered questions before it were part of
+            # the same message, and may be the flagged part.
+            first = at = question
+            while (before := messages.tip(connection, session_id, at.position - 1)) and (
+                before.role == "user" or not before.sendable
+            ):
+                first, at = before if before.sendable else first, before
+            messages.mark_failed(connection, session_id, first)
+        if notices := self.stream.notices(error):
+            messages.add_notices(connection, session_id, notices)

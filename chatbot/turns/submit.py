@@ -3,11 +3,12 @@
 from sqlalchemy import Connection
 
 from chatbot.billing.budget import Budget, output_within_cap, payer
-from chatbot.errors import BusyError
+from chatbot.errors import BusyError, StaleError
 from chatbot.memory.planner import PreparedRequest
 from chatbot.records import Visitor
 from chatbot.store import attachments, leases, messages, sessions
 from chatbot.store.leases import Lease
+from chatbot.turns.fit import require_fit, require_pins_fit
 from chatbot.turns.question import title_of
 
 
@@ -16,7 +17,12 @@ class SessionChanged(Exception):
 
 
 def accept(
-    connection: Connection, budget: Budget, request: PreparedRequest, lease: Lease, visitor: Visitor
+    connection: Connection,
+    budget: Budget,
+    request: PreparedRequest,
+    lease: Lease,
+    visitor: Visitor,
+    seen: int | None,
 ) -> None:
     """Take the session's lease and store the question, if there is one."""
     history, question = request.history, request.history.question
@@ -25,6 +31,7 @@ def accept(
         raise BusyError()
     if session.revision != history.session.revision + 1:
         raise SessionChanged
+    require_current(connection, session.id, seen)
     who = payer(session, visitor)
     if question:
         check_sendable(connection, budget, request, visitor)
@@ -40,10 +47,18 @@ def accept(
             sessions.touch(connection, session.id, title=title_of(question))
 
 
+def require_current(connection: Connection, session_id: str, seen: int | None) -> None:
+    """`seen` is the last question in the view that an action was chosen on. None is no check."""
+    if seen is not None and seen != messages.last_question_id(connection, session_id):
+        raise StaleError()
+
+
 def check_sendable(
     connection: Connection, budget: Budget, request: PreparedRequest, visitor: Visitor
 ) -> None:
     """Refuse a request that the window, the session's cap or a budget cannot take."""
-    request.require_fit()
+    require_fit(request)
+    if (question := request.history.question) and question.pinned:
+        require_pins_fit([*request.history.pins, question], request.config)
     output_within_cap(request.config, request.history.totals, request.prompt.tokens, 1, 1)
     budget.require(connection, payer(request.history.session, visitor), request.prompt.tokens + 1)

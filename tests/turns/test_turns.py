@@ -78,18 +78,17 @@ def test_stop_keeps_text_that_was_waiting_for_the_next_frame(chats, server, monk
     assert (chat.said[-1], chat.now.calls[0].output_tokens) == ("one two three", 3)
 
 
-def test_a_question_stopped_before_any_reply_is_still_remembered(chats, server):
+def test_a_question_stopped_before_any_reply_is_marked_and_left_out(chats, server):
     chat = chats()
     server.script(Reply("never", gate=(0, threading.Event())))
-    chat.begin("My name is Ada")
+    chat.begin("Write a long essay")
     until(lambda: server.requests)
     chat.stop()
     predicted = chat.preview("Who am I?").tokens
     chat.send("Who am I?")
-    assert server.requests[-1].body["messages"][1:] == [
-        {"role": "user", "content": "My name is Ada\nWho am I?"}
-    ]
-    assert predicted == server.requests[-1].input_tokens
+    assert server.requests[-1].body["messages"][1:] == [{"role": "user", "content": "Who am I?"}]
+    assert server.requests[-1].input_tokens == predicted
+    assert [message.status for message in chat.history] == ["stopped", "done", "done"]
 
 
 def test_without_usage_the_local_counts_are_the_record(chats, server):
