@@ -22,6 +22,7 @@ class SessionOptions(BaseModel):
     temperature: float | None = Field(None, ge=0, lt=2)
     max_reply_tokens: int | None = Field(None, ge=1, le=MAX_WINDOW)
     context_window_tokens: int | None = Field(None, ge=MIN_WINDOW, le=MAX_WINDOW)
+    verbatim_tokens: int | None = Field(None, ge=1_000, le=MAX_WINDOW)
     thinking: bool | None = None
     tools: bool | None = None
     tool_servers: dict[Annotated[str, Field(max_length=100)], bool] | None = Field(None, max_length=100)

@@ -1,10 +1,12 @@
 """What the store holds, as plain values. None means unknown, never zero."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any, Literal
+
+from typing_extensions import TypedDict  # pydantic validates it, and needs this one on Python 3.11
 
 JsonObject = dict[str, Any]
 # A message in OpenAI's form, which is what gets counted.
@@ -39,6 +41,12 @@ class Session:
     updated: float = 0.0
 
 
+class Image(TypedDict):
+    key: str  # names its bytes within the session
+    width: int
+    height: int
+
+
 @dataclass(slots=True)
 class Message:
     role: Role
@@ -58,6 +66,7 @@ class Message:
     notes: dict[str, Any] | None = None  # shown, never sent: files, recalled passages, notices
     tokens: int = 0  # with the template's framing
     counter: str = ""  # the key of the counter that gave `tokens`
+    images: list[Image] | None = None  # sent ahead of the text; `tokens` includes them
 
     @property
     def text(self) -> str:
@@ -89,6 +98,12 @@ class PromptInput:
     recalled: str = ""  # opens the question
     question: Message | None = None
     tool_rounds: Sequence[Message] = ()  # all that follows the question
+    vision: bool = True  # False: images stay behind
+    image_data: Mapping[str, bytes] = field(default_factory=dict)  # by key; loaded only for a call
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for m in (*self.history, self.question) if m and m.images for image in m.images]
 
 
 @dataclass(slots=True)
@@ -140,6 +155,13 @@ class Compaction:
     undone: bool = False
     created: float = 0.0
     id: int = 0
+    branch_id: int = 0  # a later message than `covers_id` that must be on the branch too; 0 if none
+    loop_after: int = 0  # the question's position, when it stands for that turn's tool rounds alone
+    unread_after: int = 0  # these two positions bound a stretch that it covers but no summary has read
+    unread_upto: int = 0
+    cause: str = ""  # "cap" or "budget", when it failed because nothing could be spent
+    measured: bool = False  # its sizes are those of the first real request after it
+    saved_cost: Decimal | None = None  # on that request
 
 
 @dataclass(slots=True)
@@ -150,6 +172,10 @@ class Attachment:
     id: int = 0
     inline: bool = True  # False: too large to send, so it is recalled from and read in pages
     questions: list[int] = field(default_factory=list)  # the versions of the message that it was sent with
+    waits_for: int | None = 0  # in the tray: 0 for the next message, or the question whose edit it is for
+    notes: dict[str, Any] = field(default_factory=dict)  # how it was read: encoding, pages left out, size
+    data: bytes = b""  # an image as it is sent
+    source: bytes = b""  # kept while it waits, so that it can be read another way
 
     @property
     def sent(self) -> bool:
@@ -192,6 +218,9 @@ class Visitor:
     @classmethod
     def of(cls, token: str, address: str = "") -> "Visitor":
         return cls(_digest(token), address and _digest(address))
+
+
+TERMINAL = Visitor("terminal")  # owns what the owner imports with the command
 
 
 def _digest(secret: str) -> str:

@@ -21,7 +21,7 @@ from chatbot.models.catalogue import Catalogue
 from chatbot.models.config import ConfigResolver
 from chatbot.models.counters import Counters
 from chatbot.models.provider import GivenProvider, Provider, Status, open_provider
-from chatbot.records import Attachment, JsonObject, Message, Session, Visitor
+from chatbot.records import TERMINAL, Attachment, JsonObject, Message, Session, Visitor
 from chatbot.sessions.attachments import Attachments
 from chatbot.sessions.changes import SessionChanges
 from chatbot.sessions.editing import SessionEditor
@@ -115,6 +115,7 @@ class Service:
         self._started: asyncio.Future[None] | None = None
         self._tidying: asyncio.Task[None] | None = None
         self._closing = False
+        self._reachable = False
 
     # The app
 
@@ -146,6 +147,7 @@ class Service:
         self._provider.start().result()
 
     def set_reachable(self, by_others: bool) -> None:
+        self._reachable = by_others
         self._budget.set_reachable(by_others)
 
     def info(self) -> AppInfo:
@@ -179,6 +181,7 @@ class Service:
         text: str,
         replaces: int | None = None,
         seen: int | None = None,
+        attended: bool = False,
     ) -> TurnStates:
         """Store the message and start its turn, which goes on whether or not anyone follows it.
 
@@ -235,8 +238,9 @@ class Service:
         return bool((await self._database.read(sessions.get, session_id)).revision)
 
     async def list_sessions(self, visitor: Visitor, search: str = "") -> list[tuple[Session, int]]:
-        """The visitor's own, each with its total."""
-        return await self._database.read(sessions.listed, visitor.id, storable(search), LISTED_SESSIONS)
+        """The visitor's own, each with its total. Someone alone with the app also gets the terminal's."""
+        owners = [visitor.id] if self._reachable or self._budget.limits.public else [visitor.id, TERMINAL.id]
+        return await self._database.read(sessions.listed, owners, storable(search), LISTED_SESSIONS)
 
     async def list_all_sessions(self, search: str = "") -> list[tuple[Session, int]]:
         """Everyone's, for the owner."""

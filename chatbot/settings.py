@@ -67,6 +67,7 @@ class Settings(BaseSettings):
     loop_trigger_tool_rounds: PositiveInt = 5
     loop_trigger_tokens: PositiveInt = 96_000
     recall_tokens: NonNegativeInt = 2_000
+    recall_by_meaning: bool = True
 
     database_url: SecretStr | None = None
     bucket: Path | None = None

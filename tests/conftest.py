@@ -15,6 +15,7 @@ def _no_settings_from_outside(monkeypatch, tmp_path):
     for name in set(os.environ) - set(clean_environment()):
         monkeypatch.delenv(name)
     monkeypatch.setenv("CHATBOT_DATABASE_URL", f"sqlite:///{tmp_path / 'chat.db'}")
+    monkeypatch.setenv("CHATBOT_RECALL_BY_MEANING", "false")
     monkeypatch.chdir(tmp_path)
 
 

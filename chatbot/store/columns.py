@@ -4,10 +4,11 @@ import json
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import BigInteger, Dialect, Text, TypeDecorator
-from sqlalchemy.dialects.mysql import LONGTEXT
+from sqlalchemy import BigInteger, Dialect, LargeBinary, Text, TypeDecorator
+from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
 
 LONG_TEXT = Text().with_variant(LONGTEXT(), "mysql", "mariadb")
+LONG_BYTES = LargeBinary().with_variant(LONGBLOB(), "mysql", "mariadb")
 _ESCAPE = "\uffff"  # a noncharacter, so real text is almost never rewritten
 _MONEY_PLACES = 12
 

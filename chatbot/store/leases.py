@@ -23,6 +23,7 @@ class Lease:
     asking: bool  # False for a compaction on request
     expires: float = 0.0
     stop: bool = False
+    summary: bool = False  # held by a summary that runs behind its reply, and blocks no turn
 
 
 _c = leases.c

@@ -1,9 +1,26 @@
 """Session rows. Every change to a session starts with `claim` or `touch`, which lock its row."""
 
+import glob
+import re
 import time
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, case, delete, exists, func, insert, or_, select, update
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    bindparam,
+    case,
+    delete,
+    exists,
+    func,
+    insert,
+    or_,
+    select,
+    update,
+)
 
 from chatbot.records import Session, Visitor
 from chatbot.store import tables
@@ -45,9 +62,9 @@ def claim(connection: Connection, session_id: str, visitor: Visitor) -> Session:
 
 
 def listed(
-    connection: Connection, owner: str | None, search: str = "", most: int | None = None
+    connection: Connection, owners: Sequence[str] | None, search: str = "", most: int | None = None
 ) -> list[tuple[Session, int]]:
-    """Sessions with messages or files, newest first, each with its total. No owner means everyone's."""
+    """Sessions with messages or files, newest first, each with its total. None means everyone's."""
     filed = exists().where(tables.attachments.c.session_id == sessions.c.id)
     query = (
         select(*_COLUMNS)
@@ -55,17 +72,36 @@ def listed(
         .order_by(sessions.c.updated.desc())
         .limit(most)
     )
-    if owner is not None:
-        query = query.where(sessions.c.owner == owner)
+    if owners is not None:
+        query = query.where(sessions.c.owner.in_(owners))
+    files = tables.attachments.c
     for word in search.split()[:_SEARCH_WORDS]:
+        holds = partial(_holds, connection, word)
         said = exists().where(
-            messages.c.session_id == sessions.c.id, messages.c.content.icontains(word, autoescape=True)
+            messages.c.session_id == sessions.c.id, or_(holds(messages.c.content), holds(messages.c.preface))
         )
-        query = query.where(or_(sessions.c.title.icontains(word, autoescape=True), said))
+        query = query.where(
+            or_(holds(sessions.c.title), said, filed.where(or_(holds(files.name), holds(files.text))))
+        )
     spent = func.sum(calls.c.input_tokens + calls.c.output_tokens)
-    total = select(spent).where(calls.c.session_id == sessions.c.id).scalar_subquery()
+    total = (
+        select(spent)
+        .where(calls.c.session_id == sessions.c.id, calls.c.status != "running")
+        .scalar_subquery()
+    )
     rows = connection.execute(query.add_columns(total))
     return [(Session(*row[:-1]), int(row[-1] or 0)) for row in rows]
+
+
+def _holds(connection: Connection, word: str, column: Column[str]) -> ColumnElement[bool]:
+    """In any capitals. A database may fold only ASCII, so other letters are spelled both ways."""
+    cases = [{case for case in (letter, letter.lower(), letter.upper()) if len(case) == 1} for letter in word]
+    if all(letter.isascii() or len(each) == 1 for letter, each in zip(word, cases, strict=True)):
+        return column.icontains(word, autoescape=True)
+    sqlite = connection.dialect.name == "sqlite"
+    escape = glob.escape if sqlite else re.escape
+    pattern = "".join(f"[{''.join(each)}]" if len(each) > 1 else escape(*each) for each in cases)
+    return column.op("GLOB", is_comparison=True)(f"*{pattern}*") if sqlite else column.regexp_match(pattern)
 
 
 def idle_since(connection: Connection, moment: float, most: int) -> list[str]:
@@ -75,7 +111,7 @@ def idle_since(connection: Connection, moment: float, most: int) -> list[str]:
 
 
 def erase(connection: Connection, session: Session) -> None:
-    for table in (messages, tables.compactions, tables.attachments):
+    for table in (messages, tables.compactions, tables.attachments, tables.vectors):
         connection.execute(delete(table).where(table.c.session_id == session.id))
     mine = calls.c.session_id == session.id
     connection.execute(delete(calls).where(mine, calls.c.imported))

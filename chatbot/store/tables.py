@@ -4,9 +4,20 @@ from dataclasses import fields
 from functools import cache
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+)
 
-from chatbot.store.columns import AnyText, Json, Money
+from chatbot.store.columns import LONG_BYTES, AnyText, Json, Money
 
 metadata = MetaData()
 
@@ -58,6 +69,7 @@ messages = _table(
     _required("content", AnyText),
     _required("reasoning", AnyText),
     _required("preface", AnyText),
+    Column("images", Json),
     Index("messages_by_position", "session_id", "active", "position"),
     Index("messages_by_turn", "session_id", "turn", "position"),
     Index("messages_pinned", "session_id", "pinned", "active", "position"),
@@ -113,6 +125,13 @@ compactions = _table(
     _required("undone", Boolean),
     _required("created", Double),
     _required("summary", AnyText),
+    _required("branch_id", Integer),
+    _required("loop_after", Integer),
+    _required("unread_after", Integer),
+    _required("unread_upto", Integer),
+    _required("cause", String(16)),
+    _required("measured", Boolean),
+    Column("saved_cost", Money),
     Index("compactions_by_session", "session_id", "id"),
 )
 
@@ -125,11 +144,23 @@ attachments = _table(
     _required("inline", Boolean),
     _required("questions", Json),
     _required("text", AnyText),
+    Column("waits_for", Integer),
+    _required("notes", Json),
+    _required("data", LONG_BYTES),
+    _required("source", LONG_BYTES),
     Index("attachments_by_session", "session_id", "id"),
     sqlite_autoincrement=True,  # the recall index knows a file by its id, so none is used twice
 )
 
-# One row for each running turn.
+# What recall by meaning has worked out, by a digest of each passage.
+vectors = _table(
+    "vectors",
+    Column("session_id", String(128), primary_key=True),
+    Column("digest", String(32), primary_key=True),
+    _required("vector", LargeBinary),
+)
+
+# One row for each running turn, and one for a summary that runs behind it.
 leases = _table(
     "leases",
     Column("session_id", String(128), primary_key=True),
@@ -140,6 +171,7 @@ leases = _table(
     _required("asking", Boolean),
     _required("expires", Double),
     _required("stop", Boolean),
+    Column("summary", Boolean, primary_key=True),
 )
 
 # What has been used of each limit.

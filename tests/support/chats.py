@@ -136,4 +136,6 @@ def text_of(record):
 
 
 def is_summary(body):
-    return "<conversation>" in body["messages"][-1]["content"]
+    return any(
+        heading in str(body["messages"][-1]["content"]) for heading in ("Facts about the user", "用户信息")
+    )

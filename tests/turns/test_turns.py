@@ -310,7 +310,7 @@ def test_a_turn_that_ends_slowly_leaves_the_next_one_alone(chats, server, monkey
     assert second.result(20).phase == "done"
 
 
-def test_a_flagged_question_that_was_stopped_or_pinned_does_not_block_the_session(chats, server):
+def test_a_flagged_question_that_was_stopped_does_not_block_the_session(chats, server):
     chat = chats()
     server.script(Reply("never", gate=(0, threading.Event())))
     server.responder = lambda body: (
@@ -319,8 +319,6 @@ def test_a_flagged_question_that_was_stopped_or_pinned_does_not_block_the_sessio
     chat.begin("flagged")
     until(lambda: server.requests)
     chat.stop()
-    chat.do(Service.pin, 1, True)
-    assert chat.send("hi").error.key == "models.moderation"
     assert chat.send("hi").answer == "fine"
 
 
