@@ -17,7 +17,8 @@ from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field, InstanceOf
 
-from chatbot.models.cancellation import start_call
+from chatbot.models.cancellation import note_sent, start_call
+from chatbot.models.dialect import Dialect
 from chatbot.models.server_errors import Cause, ErrorReporter, Fault
 from chatbot.models.stream_parser import StreamParser
 from chatbot.records import ChatMessage, JsonObject
@@ -36,6 +37,7 @@ class CallOptions:
     temperature: float | None = None
     thinking_budget: int = 0  # 0 turns thinking off
     tools: list[JsonObject] | None = None
+    tool_choice: str | None = None
     stop: list[str] | None = None
 
     @property
@@ -45,6 +47,7 @@ class CallOptions:
     def fields(self, limit_field: str = "max_tokens", dashscope: bool = False) -> JsonObject:
         """As request fields. Only DashScope bounds thinking apart from the reply."""
         fields: JsonObject = {"temperature": self.temperature, "tools": self.tools or None, "stop": self.stop}
+        fields["tool_choice"] = self.tool_choice if self.tools else None
         fields[limit_field] = self.max_tokens if dashscope else self.most_output
         if dashscope:
             fields["enable_thinking"] = self.thinking_budget > 0
@@ -57,7 +60,10 @@ class StreamingModel(BaseChatModel):
 
     model_name: str
     pace: Callable[[], float] = Field(exclude=True, repr=False)
+    dialect: InstanceOf[Dialect] = Field(default_factory=Dialect, exclude=True, repr=False)
     stall_seconds: float | None = None
+    stall_is_set: bool = False  # by the owner, so it holds even where silence is expected
+    deadline_seconds: float | None = None
     reporter: InstanceOf[ErrorReporter] = Field(default_factory=ErrorReporter, exclude=True, repr=False)
 
     @abstractmethod
@@ -68,6 +74,7 @@ class StreamingModel(BaseChatModel):
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
         parser = StreamParser()
+        note_sent(True)
         call = start_call(self._call(messages, CallOptions(stop=stop, **options), parser))
         call.add_done_callback(lambda _: parser.heard.set())
         error: BaseException | None = None

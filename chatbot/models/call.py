@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from chatbot.models.cancellation import read_calls
@@ -32,6 +33,8 @@ class CallOutput:
         self.content = ""
         self.reasoning = ""
         self.usage: UsageMetadata | None = None
+        self.reported_cost: tuple[Decimal, str] | None = None  # with its currency, where the server says
+        self.sent = False  # a server has the request, and has not refused it
         self.finish: str | None = None
         self._counter = counter
         self._requested: dict[int, ToolCall] = {}
@@ -48,6 +51,13 @@ class CallOutput:
     @property
     def tokens(self) -> int:
         return sum(count.tokens for count in self._counts)
+
+    @property
+    def thought(self) -> bool:
+        """Some of the output went on reasoning, shown or hidden."""
+        billed = self.usage["output_tokens"] if self.usage else 0
+        details = self.usage.get("output_token_details", {}) if self.usage else {}
+        return bool(self.reasoning or details.get("reasoning")) or billed > 2 * self.tokens + 16
 
     @property
     def requested(self) -> list[ToolCall]:
@@ -71,6 +81,8 @@ class CallOutput:
             requested.arguments += part["args"] or ""
             self._counts[2].add((part["name"] or "") + (part["args"] or ""))
         self.usage = chunk.usage_metadata or self.usage
+        if cost := chunk.response_metadata.get("cost"):
+            self.reported_cost = Decimal(cost), chunk.response_metadata["currency"]
         self.finish = chunk.response_metadata.get("finish_reason") or self.finish
 
     def final_tokens(self) -> int:
@@ -112,4 +124,4 @@ async def stream_call(
             if before != (output.content, output.reasoning, output.tokens):
                 progress()
 
-    await read_calls(read())
+    await read_calls(read(), lambda sent: setattr(output, "sent", sent))

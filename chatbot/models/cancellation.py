@@ -5,7 +5,7 @@ between two of its steps, so the call would run on, and be billed.
 """
 
 import asyncio
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
@@ -44,6 +44,7 @@ class StopSignal:
 
 @dataclass
 class _Scope:
+    on_sent: Callable[[bool], None]
     calls: list[asyncio.Task[None]] = field(default_factory=list)
     ended: bool = False
 
@@ -51,9 +52,11 @@ class _Scope:
 _scope: ContextVar[_Scope | None] = ContextVar("scope", default=None)
 
 
-async def read_calls(reader: Coroutine[Any, Any, None]) -> None:
+async def read_calls(
+    reader: Coroutine[Any, Any, None], on_sent: Callable[[bool], None] = lambda sent: None
+) -> None:
     """Run the reader. A cancel ends the calls that it made, and waits for it to take what they had."""
-    scope, context = _Scope(), copy_context()
+    scope, context = _Scope(on_sent), copy_context()
     context.run(_scope.set, scope)
     reading = asyncio.create_task(reader, context=context)
     try:
@@ -75,3 +78,9 @@ def start_call(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         if scope.ended:
             call.cancel()
     return call
+
+
+def note_sent(sent: bool) -> None:
+    """Tell the reader whether a server has the request. No chunk can, since a call may end without one."""
+    if scope := _scope.get():
+        scope.on_sent(sent)

@@ -10,6 +10,8 @@ MILLION = 1_000_000
 SYMBOLS = {"CNY": "¥", "USD": "$"}
 
 Rate = Annotated[Decimal, Field(ge=0, le=MILLION)]
+# Why a bill may differ from a price. Each has a sentence of the same name in locales/prices.toml.
+Caveat = Literal["currency", "region", "maker", "reseller", "peak"]
 
 
 class Tier(BaseModel, frozen=True, extra="forbid"):
@@ -19,12 +21,14 @@ class Tier(BaseModel, frozen=True, extra="forbid"):
     input: Rate
     output: Rate
     cached: Rate | None = None  # None: as other input
+    written: Rate | None = None  # input written to the cache; None: as other input
     thinking: Rate | None = None  # all the output of a call with thinking on; None: as other output
 
 
 class Price(BaseModel, frozen=True, extra="forbid"):
     currency: Literal["CNY", "USD"]
     tiers: tuple[Tier, ...]
+    caveats: tuple[Caveat, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -33,7 +37,11 @@ class Price(BaseModel, frozen=True, extra="forbid"):
         if not isinstance(given, dict) or "tiers" in given:
             return given
         rates = dict(given)
-        return {"currency": rates.pop("currency", None), "tiers": [rates]}
+        return {
+            "currency": rates.pop("currency", None),
+            "caveats": rates.pop("caveats", ()),
+            "tiers": [rates],
+        }
 
     @field_validator("currency", mode="before")
     @classmethod
@@ -47,6 +55,9 @@ class Price(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("tiers need a rising up_to on each but the last, which has none")
         return self
 
+    def with_caveats(self, *caveats: Caveat | None) -> Self:
+        return self.model_copy(update={"caveats": (*self.caveats, *filter(None, caveats))})
+
     def tier(self, input_tokens: int) -> int:
         """The index of the tier that prices the whole of a request of this size."""
         return sum(tier.up_to is not None and input_tokens > tier.up_to for tier in self.tiers)
@@ -57,14 +68,20 @@ class Price(BaseModel, frozen=True, extra="forbid"):
         return (tier.thinking if thinking and tier.thinking is not None else tier.output) / MILLION
 
     def cost(
-        self, input_tokens: int, output_tokens: int, cached_tokens: int = 0, thinking: bool = False
+        self,
+        input_tokens: int,
+        output_tokens: int,
+        cached_tokens: int = 0,
+        thinking: bool = False,
+        written_tokens: int = 0,
     ) -> Decimal:
-        """Cached tokens are part of the input, and reasoning is part of the output."""
+        """Cache reads and writes are part of the input, and reasoning is part of the output."""
         tier = self.tiers[self.tier(input_tokens)]
         cached = max(0, min(cached_tokens, input_tokens))
-        cached_rate = tier.input if tier.cached is None else tier.cached
-        prompt = ((input_tokens - cached) * tier.input + cached * cached_rate) / MILLION
-        return prompt + output_tokens * self.output_rate(input_tokens, thinking)
+        written = max(0, min(written_tokens, input_tokens - cached))
+        parts = ((input_tokens - cached - written, None), (cached, tier.cached), (written, tier.written))
+        prompt = sum((tokens * (tier.input if rate is None else rate) for tokens, rate in parts), Decimal(0))
+        return prompt / MILLION + output_tokens * self.output_rate(input_tokens, thinking)
 
 
 def format_cost(cost: Decimal, currency: str) -> str:

@@ -29,6 +29,7 @@ class _Generation:
 class TongyiModel(StreamingModel):
     base_url: str
     key: SecretStr
+    vision: bool = False  # such a model is served on another path
 
     @property
     def _llm_type(self) -> str:

@@ -23,7 +23,7 @@ CATALOGUE = Catalogue()
         ("qwen-plus", "beijing", (128_001, 1000), "0.3272024", "CNY"),
         ("qwen-plus", "beijing", (300_000, 1000, 0, True), "1.504", "CNY"),
         ("qwen-plus-2025-07-28", "singapore", (1000, 500), "0.001", "USD"),
-        ("qwen-max", "virginia", (1000, 500, 0, True), "0.0048", "USD"),
+        ("qwen-max", "singapore", (1000, 500, 0, True), "0.0048", "USD"),
         ("qwen3.8-flash", "beijing", (1000, 0, 1000), "0.0001", "CNY"),
         ("gpt-4o", None, (1000, 500), "0.0075", "USD"),
     ],
@@ -41,7 +41,7 @@ def test_the_tier_goes_by_input_size():
 
 @pytest.mark.parametrize(
     ("model", "region"),
-    [("qwen3.8-max", "beijing"), ("qwen-plus", None), ("mystery", "beijing"), ("Qwen/Qwen3-0.6B", None)],
+    [("qwen-plus", None), ("mystery", "beijing"), ("Qwen/Qwen3-0.6B", None)],
 )
 def test_an_unknown_price_is_none(model, region):
     assert CATALOGUE.price(model, region) is None
