@@ -43,8 +43,16 @@ class OverBudgetError(ChatError):
     """A budget or the session's spending cap has too little left."""
 
 
+class OverCapError(OverBudgetError):
+    """The session's own spending cap has too little left."""
+
+
 class LimitError(ChatError):
     """A limit on requests, running turns or stored bytes was reached."""
+
+
+class PausedError(LimitError):
+    """The owner has paused the app, or this visitor."""
 
 
 class ModelError(ChatError):
@@ -82,6 +90,10 @@ class HubRefusedError(ChatError):
 
 class StoreError(ChatError):
     """The database is locked, full or out of reach."""
+
+
+class DatabaseFullError(StoreError):
+    """The database, or its disk, has no space left."""
 
 
 class SetupError(Exception):

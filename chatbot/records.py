@@ -131,6 +131,16 @@ class Call:
     seconds: float | None = None
     setup: str = ""  # what shaped the request; a correction carries over only within one setup
     imported: bool = False  # spent elsewhere
+    held_tokens: int = 0  # what more it may be billed, while it runs or if its server went on unseen
+    held_cost: Decimal | None = None
+    bills_after_stop: bool = False  # so what it holds stays held if it ends early
+    limited_by: str = ""  # what lowered its reply limit: cap, visitor, address or app
+    written_tokens: int | None = None  # part of the input, written to the cache
+    recalled_tokens: int = 0  # part of the input
+    schema_tokens: int = 0  # likewise
+    output_cost: Decimal | None = None  # part of the cost
+    cache_saving: Decimal | None = None
+    priced_by: str = ""  # "server" if it reported the cost, else the price's source
 
 
 @dataclass(slots=True)
@@ -183,6 +193,15 @@ class Attachment:
 
 
 @dataclass(frozen=True, slots=True)
+class Amount:
+    value: Decimal
+    currency: str
+
+    def __str__(self) -> str:
+        return f"{self.value:f} {self.currency}"
+
+
+@dataclass(frozen=True, slots=True)
 class Totals:
     """Sums over a session's ledger."""
 
@@ -190,13 +209,19 @@ class Totals:
     output_tokens: int = 0
     costs: dict[str, Decimal] = field(default_factory=dict)  # by currency
     unpriced: bool = False  # some tokens have no known price
+    held_tokens: int = 0  # what calls that ended early may still be billed
+    held_costs: dict[str, Decimal] = field(default_factory=dict)
 
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
     def plus(self, *calls: Call) -> "Totals":
-        costs = dict(self.costs)
+        costs, held_costs = dict(self.costs), dict(self.held_costs)
+        ended = [call for call in calls if call.status != "running"]
+        for call in ended:
+            if call.held_cost and call.currency:
+                held_costs[call.currency] = held_costs.get(call.currency, Decimal(0)) + call.held_cost
         for call in calls:
             if call.cost is not None and call.currency:
                 costs[call.currency] = costs.get(call.currency, Decimal(0)) + call.cost
@@ -205,6 +230,8 @@ class Totals:
             self.output_tokens + sum(call.output_tokens for call in calls),
             costs,
             self.unpriced or any(call.cost is None and call.input_tokens > 0 for call in calls),
+            self.held_tokens + sum(call.held_tokens for call in ended),
+            held_costs,
         )
 
 

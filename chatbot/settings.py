@@ -1,37 +1,49 @@
 """The owner's settings, from the environment or `.env`. docs/settings.md describes each."""
 
+import logging
 import os
+import re
+from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 from urllib.parse import urlsplit
 
-from dotenv import dotenv_values
 from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from chatbot.errors import SetupError
+from chatbot.options import MIN_WINDOW, SessionOptions
+from chatbot.parsing.env_file import read_env_file
+from chatbot.parsing.numbers import as_fraction, as_whole, read_amount
+from chatbot.records import Amount
+
+log = logging.getLogger(__name__)
 
 ProviderName = Literal["dashscope", "tongyi", "openai", "local"]
 Region = Literal["beijing", "singapore", "virginia"]
 # Unset takes the default for the way the app is served; "none" lifts the limit.
 Limit = NonNegativeInt | Literal["none"] | None
 
-MIN_WINDOW = 256
+Names = Annotated[tuple[str, ...], NoDecode]
+Money = Annotated[Amount | None, NoDecode]
+
+ENV_FILE = Path(".env")
+FREE_TEXT = ("CHATBOT_SYSTEM_PROMPT", "CHATBOT_PASSWORD", "CHATBOT_OWNER_PASSWORD", "CHATBOT_USERNAME")
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="CHATBOT_",
-        env_file=".env",
-        env_file_encoding="utf-8-sig",
         env_ignore_empty=True,
         extra="ignore",
         validate_by_name=True,
@@ -45,7 +57,7 @@ class Settings(BaseSettings):
     provider: ProviderName = Field(default_factory=lambda given: _default_provider(given))
     region: Region = "beijing"
     model: str | None = None
-    models: Annotated[tuple[str, ...], NoDecode] = ()
+    models: Names = ()
     catalogue: Path | None = None
     tokenizer: str | None = None
     stall_seconds: float = Field(60, gt=0)
@@ -76,18 +88,47 @@ class Settings(BaseSettings):
     public: bool | None = None
     visitor_daily_tokens: Limit = None
     daily_tokens: Limit = None
+    daily_cost: Money = None
+    monthly_cost: Money = None
+    visitor_daily_cost: Money = None
+    visitor_monthly_cost: Money = None
     visitor_requests_per_minute: Limit = None
     visitor_concurrent_turns: Limit = None
     visitor_stored_mb: Limit = None
     stored_mb: Limit = None
+    locked: Names = ()
+    hide_system_prompt: bool = False
     proxy_hops: NonNegativeInt | None = None
     username: str = "guest"
     password: SecretStr | None = None
 
-    @field_validator("models", mode="before")
+    @property
+    def locked_options(self) -> frozenset[str]:
+        """What visitors cannot choose: those listed, and those that follow from other settings."""
+        implied = {"system_prompt": self.hide_system_prompt, "tool_servers": "tools" in self.locked}
+        return frozenset((*self.locked, *(name for name, is_locked in implied.items() if is_locked)))
+
+    @field_validator("*", mode="before")
     @classmethod
-    def _split_names(cls, value: Any) -> Any:
-        return [name for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+    def _read_as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            return value
+        kinds, word = _kinds(cls.model_fields[info.field_name or ""].annotation), value.strip().lower()
+        if word in kinds or bool in kinds:
+            return word
+        if tuple in kinds:
+            return [name for name in re.split("[,，、;；]", value) if name.strip()]
+        if Amount in kinds:
+            return None if word == "none" else read_amount(value)
+        return as_whole(word) if int in kinds else as_fraction(word) if float in kinds else value
+
+    @field_validator("locked")
+    @classmethod
+    def _check_options(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(name.lower() for name in names)
+        if not set(names) <= SessionOptions.model_fields.keys():
+            raise ValueError(f"must list some of {', '.join(SessionOptions.model_fields)}")
+        return names
 
     @field_validator("base_url")
     @classmethod
@@ -120,6 +161,14 @@ class Settings(BaseSettings):
         return self
 
 
+def _kinds(annotation: Any) -> list[Any]:
+    """The types and literal words in an annotation."""
+    return [
+        get_origin(annotation) or annotation,
+        *(kind for part in get_args(annotation) for kind in _kinds(part)),
+    ]
+
+
 def _default_provider(given: dict[str, Any]) -> ProviderName:
     host = urlsplit(given.get("base_url") or "").hostname
     if host and not f".{host}".endswith(".aliyuncs.com"):
@@ -127,19 +176,43 @@ def _default_provider(given: dict[str, Any]) -> ProviderName:
     return "dashscope" if given.get("dashscope_api_key") else "local"
 
 
+def variable_of(field: str) -> str:
+    return field.upper() if field.startswith("dashscope") else f"CHATBOT_{field.upper()}"
+
+
 def load_settings(**overrides: Any) -> Settings:
     """Read the settings; an override of None is no override."""
-    try:
+    fields = {variable_of(field): field for field in Settings.model_fields}
+    in_file = read_env_file(ENV_FILE, FREE_TEXT)
+    in_environment = {name.upper() for name, value in os.environ.items() if value}
+
+    def place(name: str) -> str:
+        return f" ({ENV_FILE}, line {in_file[name].line})" if name in in_file.keys() - in_environment else ""
+
+    for name in sorted((in_file.keys() | in_environment) - fields.keys()):
+        if name.startswith("CHATBOT_"):
+            _report_unknown(name, place(name), tuple(fields))
+    given = {
+        name: entry.value for name, entry in in_file.items() if entry.value and name not in in_environment
+    }
+    for name, value in given.items():
         # These libraries read the environment alone, and users expect `.env` to reach them.
-        for name, value in dotenv_values(".env", encoding="utf-8-sig").items():
-            if value and name.startswith(("HF_", "GRADIO_")):
-                os.environ.setdefault(name, value)
-        return Settings(**{name: value for name, value in overrides.items() if value is not None})
-    except UnicodeDecodeError:
-        raise SetupError(".env: save this file as UTF-8") from None
+        if name.startswith(("HF_", "GRADIO_")):
+            os.environ.setdefault(name, value)
+    values: dict[str, Any] = {fields[name]: value for name, value in given.items() if name in fields}
+    try:
+        return Settings(**values | {name: value for name, value in overrides.items() if value is not None})
     except ValidationError as error:
         # The value itself stays out of the message: it may be a key.
         fault = error.errors()[0]
-        name = str(fault["loc"][0]).upper()
-        name = name if name.startswith("DASHSCOPE") else f"CHATBOT_{name}"
-        raise SetupError(f"{name}: {fault['msg'].removeprefix('Value error, ')}") from None
+        name = variable_of(str(fault["loc"][0]).lower())
+        raise SetupError(f"{name}: {fault['msg'].removeprefix('Value error, ')}{place(name)}") from None
+
+
+@cache  # so that each is reported once
+def _report_unknown(name: str, place: str, known: tuple[str, ...]) -> None:
+    """A misspelt budget must not be ignored. A name unlike any of ours may belong to something else."""
+    short = {each.removeprefix("CHATBOT_"): each for each in known}
+    if close := get_close_matches(name.removeprefix("CHATBOT_"), short, 1, 0.8):
+        raise SetupError(f"{name}: no such setting; did you mean {short[close[0]]}?{place}")
+    log.warning("%s: no such setting, so it is ignored%s", name, place)

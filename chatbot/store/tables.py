@@ -100,8 +100,29 @@ calls = _table(
     _required("setup", String(32)),
     _required("imported", Boolean),
     Column("charge", Json),  # what it holds of which daily budgets
+    Column("visitor", String(32), nullable=False, default=""),  # who paid
+    _required("held_tokens", Integer),
+    Column("held_cost", Money),
+    _required("bills_after_stop", Boolean),
+    _required("limited_by", String(16)),
+    Column("written_tokens", Integer),
+    _required("recalled_tokens", Integer),
+    _required("schema_tokens", Integer),
+    Column("output_cost", Money),
+    Column("cache_saving", Money),
+    _required("priced_by", String(16)),
     Index("calls_by_session", "session_id", "id"),
-    Index("calls_totals", "session_id", "currency", "status", "input_tokens", "output_tokens", "cost"),
+    Index(
+        "calls_totals",
+        "session_id",
+        "currency",
+        "status",
+        "input_tokens",
+        "output_tokens",
+        "cost",
+        "held_tokens",
+        "held_cost",
+    ),
 )
 
 compactions = _table(
@@ -180,6 +201,58 @@ quotas = _table(
     Column("period", String(32), primary_key=True),
     Column("scope", String(48), primary_key=True),
     _required("amount", BigInteger),
+    Column("held", BigInteger, nullable=False, default=0),
+    Column("extra", BigInteger, nullable=False, default=0),
+)
+
+# What running calls have set aside.
+reservations = _table(
+    "reservations",
+    Column("call_id", Integer, primary_key=True, autoincrement=False),
+    Column("period", String(32), primary_key=True),
+    Column("scope", String(48), primary_key=True),
+    _required("amount", BigInteger),
+)
+
+# A visitor's own budgets, or the app's.
+allowances = _table(
+    "allowances",
+    Column("subject", String(32), primary_key=True),
+    Column("daily_tokens", BigInteger),
+    Column("daily_cost", Money),
+    Column("monthly_cost", Money),
+    Column("currency", String(8)),
+    _required("paused", Boolean),
+)
+
+# The ledger summed by quarter of an hour, for reports.
+tallies = _table(
+    "tallies",
+    Column("visitor", String(32), primary_key=True),
+    Column("quarter", Integer, primary_key=True, autoincrement=False),
+    Column("session_id", String(128), primary_key=True),
+    Column("model", String(255), primary_key=True),
+    Column("currency", String(8), primary_key=True),
+    _required("calls", BigInteger),
+    _required("reseller_calls", BigInteger),
+    *(
+        _required(f"{name}_tokens", BigInteger)
+        for name in ("input", "output", "cached", "held", "thinking", "summaries", "recall", "tools")
+    ),
+    _required("cost", Money),
+    _required("cache_saving", Money),
+    *(_required(f"{name}_cost", Money) for name in ("held", "thinking", "summaries", "recall", "tools")),
+    Index("tallies_by_time", "quarter"),
+    Index("tallies_by_session", "session_id"),
+    sqlite_with_rowid=False,
+)
+
+# A visitor's named sets of options.
+presets = _table(
+    "presets",
+    Column("owner", String(32), primary_key=True),
+    Column("name", String(60), primary_key=True),
+    _required("options", Json),
 )
 
 

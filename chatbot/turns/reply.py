@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from chatbot.billing.meter import Account, CallListener
+from chatbot.errors import ChatError
 from chatbot.memory.planner import PreparedRequest
 from chatbot.models.call import CallOutput
 from chatbot.models.cancellation import Stopped
@@ -105,5 +106,7 @@ class ReplyWriter(TurnListener):
         if call.status == "done":
             reply.status = "length" if output.finish == "length" else "done"
             reply.tool_calls = (output.tool_calls(call.id) or None) if self._request.config.tools else None
+            if reply.status == "length" and call.limited_by:
+                self._stream.note(ChatError(f"budget.shortened_{call.limited_by}"))
         elif call.status != "running":
             reply.status = "stopped" if call.status == "stopped" else "cut"
