@@ -40,6 +40,9 @@ class RequestConfig:
     schemas: tuple[JsonObject, ...]  # of the tools on offer, whether they are on or not
     token_cap: int | None
     cost_cap: Decimal | None
+    verbatim_tokens: int | None = None
+    reasoning_back: bool = False  # a tool round is sent with the reasoning that led to its calls
+    server_schemas: tuple[JsonObject, ...] = ()  # of the MCP servers that are switched on
 
     @property
     def limit(self) -> int:
@@ -48,7 +51,12 @@ class RequestConfig:
 
     @property
     def tools(self) -> tuple[JsonObject, ...]:
-        return self.schemas if self.tools_on else ()
+        return (*(self.schemas if self.tools_on else ()), *self.server_schemas)
+
+    @property
+    def exact(self) -> bool:
+        """False when some of a request's count is a guess."""
+        return self.counter.exact and (self.counter.tools_exact or not self.tools)
 
     @property
     def schema_tokens(self) -> int:
@@ -71,12 +79,18 @@ def _output_ceiling(window: int) -> int:
 
 class ConfigResolver:
     def __init__(
-        self, settings: Settings, catalogue: Catalogue, provider: Provider, is_public: Callable[[], bool]
+        self,
+        settings: Settings,
+        catalogue: Catalogue,
+        provider: Provider,
+        is_public: Callable[[], bool],
+        server_schemas: Callable[[SessionOptions], tuple[JsonObject, ...]] = lambda _: (),
     ) -> None:
         self._settings = settings
         self._catalogue = catalogue
         self._provider = provider
         self._is_public = is_public
+        self._server_schemas = server_schemas
         ceiling = _output_ceiling(self._window(provider.names[0], None))
         if (settings.max_reply_tokens or 0) > ceiling:
             raise SetupError(f"CHATBOT_MAX_REPLY_TOKENS: at most {ceiling}, to leave room in the window")
@@ -104,7 +118,7 @@ class ConfigResolver:
             counter=provider.counter(model),
             price=self._catalogue.price(model, provider.region),
             free=provider.free,
-            vision=False,
+            vision=bool(spec.vision),
             parallel=not provider.free,
             bills_after_stop=not provider.free and provider.region is None,
             window=window,
@@ -121,6 +135,8 @@ class ConfigResolver:
             schemas=schemas,
             token_cap=options.token_cap,
             cost_cap=options.cost_cap,
+            verbatim_tokens=options.verbatim_tokens,
+            server_schemas=self._server_schemas(options) if spec.tools else (),
         )
 
     def check(self, options: SessionOptions) -> None:

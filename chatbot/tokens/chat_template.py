@@ -44,7 +44,7 @@ class TemplateFraming(RuleFraming):
     def __init__(self, vocabulary: Vocabulary, rule: TemplateRule, source: str, specials: JsonObject) -> None:
         super().__init__(vocabulary, rule, exact=True)
         self.name = source + to_json(specials)
-        self.joins = False
+        self.joins, self.tools_exact = False, True
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )

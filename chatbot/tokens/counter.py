@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from chatbot.records import ChatMessage, JsonObject, Message
 from chatbot.tokens.framing import THINK_BLOCK, RuleFraming
+from chatbot.tokens.images import image_tokens
 from chatbot.tokens.vocabulary import blocks
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ class Counter:
 
     key: str  # stored per-message counts are valid while this is the same
     exact: bool  # False: a stand-in vocabulary or a guessed template
+    tools_exact: bool  # False: how the server writes out tool schemas and calls is a guess
 
     def __init__(self, framing: RuleFraming, stand_in: Callable[[], RuleFraming] | None = None) -> None:
         self._stand_in = stand_in
@@ -53,7 +55,12 @@ class Counter:
 
     def record(self, message: Message) -> None:
         """Count a message, and note the count on it."""
-        message.tokens, message.counter = self.message(message.to_openai()), self.key
+        message.tokens = self.message(message.to_openai()) + image_tokens(message.images)
+        message.counter = self.key
+
+    def record_all(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            self.record(message)
 
     def overhead(self, roles: Sequence[str], tools: Sequence[JsonObject] = (), thinking: bool = False) -> int:
         """What a request holds beyond the sum of its messages."""
@@ -86,7 +93,7 @@ class Counter:
 
     def _use(self, framing: RuleFraming) -> None:
         self._framing = framing
-        self.exact = framing.exact
+        self.exact, self.tools_exact = framing.exact, framing.tools_exact
         identity = f"{REVISION} {framing.vocabulary.name} {framing.name}"
         self.key = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
 

@@ -34,6 +34,7 @@ class RuleFraming:
     def __init__(self, vocabulary: Vocabulary, rule: TemplateRule, exact: bool) -> None:
         self.vocabulary = vocabulary
         self.exact = exact
+        self.tools_exact = rule.form != "openai"  # OpenAI does not publish its form for them
         self.name: str = rule.form  # all of the rule that a message's count depends on
         self.joins = rule.form != "openai"  # the server merges consecutive messages of one role
         self._rule = rule
