@@ -4,14 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from chatbot.chain import build_chain
+    from chatbot.chain.runnable import build_chain
     from chatbot.models.counters import count_tokens
     from chatbot.tokens.formatting import format_tokens
 
 __all__ = ["build_chain", "count_tokens", "format_tokens"]
 
 # Loaded on first use, so that the page can open before LangChain has been imported.
-_HOMES = {"build_chain": "chain", "count_tokens": "models.counters", "format_tokens": "tokens.formatting"}
+_HOMES = {
+    "build_chain": "chain.runnable",
+    "count_tokens": "models.counters",
+    "format_tokens": "tokens.formatting",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -96,5 +96,12 @@ class DatabaseFullError(StoreError):
     """The database, or its disk, has no space left."""
 
 
+class ClosingError(StoreError):
+    """The app is shutting down."""
+
+    def __init__(self) -> None:
+        super().__init__("service.shutting_down")
+
+
 class SetupError(Exception):
     """A fault in the owner's set-up: one line that names the setting."""

@@ -39,6 +39,7 @@ class Session:
     stored_bytes: int = 0
     created: float = 0.0
     updated: float = 0.0
+    origin: str = ""  # a digest of the chat that it was imported from
 
 
 class Image(TypedDict):
@@ -142,6 +143,17 @@ class Call:
     cache_saving: Decimal | None = None
     priced_by: str = ""  # "server" if it reported the cost, else the price's source
 
+    def as_json(self) -> JsonObject:
+        """As the HTTP API and the chain give it."""
+        cost = None if self.cost is None else f"{self.cost.normalize():f}"
+        return {name: getattr(self, name) for name in _PUBLIC_CALL_FIELDS} | {"cost": cost}
+
+
+_PUBLIC_CALL_FIELDS = (
+    *("purpose", "status", "input_tokens", "output_tokens", "source", "turn", "model", "counted_input"),
+    *("predicted_input", "counted_output", "cached_tokens", "reasoning_tokens", "held_tokens", "currency"),
+)
+
 
 @dataclass(slots=True)
 class Compaction:
@@ -189,7 +201,12 @@ class Attachment:
 
     @property
     def sent(self) -> bool:
-        return bool(self.questions)
+        return self.waits_for is None
+
+    @property
+    def by_tool(self) -> bool:
+        """The prompt does not hold its text: it is too large, or a summary has taken its message's place."""
+        return not self.inline or "summarised" in self.notes
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from chatbot.billing.budget import Budget, Limits, forget_old_quotas
 from chatbot.billing.meter import Meter
-from chatbot.errors import ChatError, StoreError
+from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
 from chatbot.locales import Language
 from chatbot.memory.planner import Planner
@@ -21,15 +21,17 @@ from chatbot.models.catalogue import Catalogue
 from chatbot.models.config import ConfigResolver
 from chatbot.models.counters import Counters
 from chatbot.models.provider import GivenProvider, Provider, Status, open_provider
-from chatbot.records import TERMINAL, Attachment, JsonObject, Message, Session, Visitor
+from chatbot.records import TERMINAL, Attachment, Call, JsonObject, Message, Session, Visitor
 from chatbot.sessions.attachments import Attachments
 from chatbot.sessions.changes import SessionChanges
 from chatbot.sessions.editing import SessionEditor
+from chatbot.sessions.erasing import Eraser
+from chatbot.sessions.options import OptionsEditor, hide_system_prompt
 from chatbot.sessions.snapshot import Snapshot, SnapshotReader
 from chatbot.sessions.summaries import SummaryEditor
 from chatbot.sessions.transfer import ExportFormat, Transfer
 from chatbot.settings import Settings
-from chatbot.store import leases, sessions
+from chatbot.store import ledger, sessions
 from chatbot.store.database import Database
 from chatbot.store.retrying import RetryingWriter
 from chatbot.tools.registry import ToolRegistry
@@ -63,6 +65,8 @@ class AppInfo:
     retention_days: float | None
     on_own_disk: bool  # the database is a local file, which a Space loses when it restarts
     running_turns: int
+    locked: frozenset[str]  # the options that visitors cannot change
+    hides_system_prompt: bool
 
 
 class Service:
@@ -107,7 +111,9 @@ class Service:
 
         self._changes = changes = SessionChanges(database, budget)
         self._snapshots = SnapshotReader(database, planner, budget, self._turns)
-        self._editor = SessionEditor(database, changes, planner, resolver, provider)
+        self._editor = SessionEditor(database, changes, planner)
+        self._options = OptionsEditor(database, changes, resolver, settings.locked_options)
+        self._eraser = Eraser(database, planner)
         self._summaries = SummaryEditor(changes, planner)
         self._attachments = Attachments(changes, planner)
         self._transfer = Transfer(database, changes, planner, resolver)
@@ -160,13 +166,12 @@ class Service:
             self._settings.retention_days,
             self._database.on_own_disk,
             len(self._heartbeat.running),
+            self._settings.locked_options,
+            self._settings.hide_system_prompt,
         )
 
     async def is_healthy(self) -> bool:
-        with suppress(StoreError):
-            await self._database.read(leases.get, "")
-            return True
-        return False
+        return await self._database.is_healthy()
 
     async def admit(self, session_id: str, visitor: Visitor) -> None:
         """Count a request before costly work, such as reading an upload, that may end without any change."""
@@ -207,7 +212,11 @@ class Service:
     async def preview(
         self, session_id: str, text: str, replaces: int | None = None, must_fit: bool = True
     ) -> Preview:
-        return await self._run_for_session(self._drafts.preview, session_id, text, replaces, must_fit)
+        shown = await self._run_for_session(self._drafts.preview, session_id, text, replaces, must_fit)
+        if self._settings.hide_system_prompt:
+            for messages in (shown.messages, shown.body["messages"]):
+                hide_system_prompt(messages, self._settings.system_prompt)
+        return shown
 
     async def prepare_recall(self, session_id: str) -> None:
         await self._run_for_session(self._planner.warm, session_id)
@@ -231,6 +240,9 @@ class Service:
         await self.start()
         return await self._snapshots.history(session_id)
 
+    async def ledger(self, session_id: str) -> list[Call]:
+        return await self._database.read(ledger.everything, session_id)
+
     async def message(self, session_id: str, message_id: int) -> Message:
         return await self._run(self._editor.message, session_id, message_id)
 
@@ -246,10 +258,31 @@ class Service:
         """Everyone's, for the owner."""
         return await self._database.read(sessions.listed, None, storable(search))
 
-    # Editing
+    # Options
 
     async def set_options(self, session_id: str, visitor: Visitor, changes: JsonObject) -> None:
-        await self._run(self._editor.set_options, session_id, visitor, changes)
+        await self._run(self._options.set, session_id, visitor, changes)
+
+    async def reset_options(self, session_id: str, visitor: Visitor) -> None:
+        await self._run(self._options.reset, session_id, visitor)
+
+    async def new_session(self, session_id: str, visitor: Visitor) -> str:
+        """The id of an empty session with this one's options."""
+        return await self._run(self._options.carry_over, session_id, visitor)
+
+    async def list_presets(self, visitor: Visitor) -> dict[str, JsonObject]:
+        return await self._run(self._options.presets, visitor)
+
+    async def save_preset(self, session_id: str, visitor: Visitor, name: str) -> None:
+        await self._run(self._options.save_preset, session_id, visitor, name)
+
+    async def use_preset(self, session_id: str, visitor: Visitor, name: str) -> None:
+        await self._run(self._options.use_preset, session_id, visitor, name)
+
+    async def delete_preset(self, visitor: Visitor, name: str) -> None:
+        await self._run(self._options.delete_preset, visitor, name)
+
+    # Editing
 
     async def rename(self, session_id: str, visitor: Visitor, title: str) -> None:
         await self._run(self._editor.rename, session_id, visitor, title)
@@ -274,7 +307,7 @@ class Service:
     async def delete(self, *session_ids: str) -> None:
         for session_id in session_ids:
             await self.stop(session_id)
-        await self._run(self._editor.erase, session_ids)
+        await self._run(self._eraser.erase, session_ids)
 
     # Files
 
@@ -309,5 +342,5 @@ class Service:
             with suppress(ChatError):  # the store is away, or a session has just come back to life
                 await self._database.write(forget_old_quotas)
                 while days and (old := await self._database.read(sessions.idle_since, moment, 100)):
-                    await self._run(self._editor.erase, old, moment)
+                    await self._run(self._eraser.erase, old, moment)
             await asyncio.sleep(TIDY_SECONDS)

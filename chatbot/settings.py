@@ -150,14 +150,13 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        if self.provider in ("dashscope", "tongyi") and not self.dashscope_api_key:
+        has_key = self.dashscope_api_key or (self.api_key and self.base_url)
+        if self.provider in ("dashscope", "tongyi") and not has_key:
             raise SetupError(f"DASHSCOPE_API_KEY: required by the {self.provider} provider")
         if self.provider == "openai" and not self.base_url and not self.api_key:
             raise SetupError("CHATBOT_BASE_URL: required by the openai provider")
-        if self.provider == "openai" and not self.model:
-            raise SetupError("CHATBOT_MODEL: required by the openai provider")
-        if self.provider == "local" and self.models:
-            raise SetupError("CHATBOT_MODELS: the built-in engine runs one model; use CHATBOT_MODEL")
+        if self.provider == "openai" and not self.base_url and not self.model:
+            raise SetupError("CHATBOT_MODEL: required by the openai provider when it has no address")
         return self
 
 
@@ -171,8 +170,8 @@ def _kinds(annotation: Any) -> list[Any]:
 
 def _default_provider(given: dict[str, Any]) -> ProviderName:
     host = urlsplit(given.get("base_url") or "").hostname
-    if host and not f".{host}".endswith(".aliyuncs.com"):
-        return "openai"
+    if host:
+        return "dashscope" if f".{host}".endswith(".aliyuncs.com") else "openai"
     return "dashscope" if given.get("dashscope_api_key") else "local"
 
 

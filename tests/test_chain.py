@@ -7,7 +7,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import HumanMessage
+from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
 
 from chatbot import build_chain
@@ -126,3 +129,68 @@ def test_the_built_in_model_remembers_and_its_counts_are_the_engines(chats):
     assert [(call.source, call.counted_input) for call in chat.now.calls] == [
         ("billed", call.input_tokens) for call in chat.now.calls
     ]
+
+
+@pytest.fixture
+def hosted(build):
+    return build()
+
+
+def on(session_id, **options):
+    return {"configurable": {"session_id": session_id, **options}}
+
+
+def sent(server):
+    return [(message["role"], message["content"]) for message in server.requests[-1].body["messages"]]
+
+
+def test_a_prompt_with_examples_pipes_into_the_chain(hosted, server):
+    prompt = ChatPromptTemplate(
+        [("system", "Speak {tone}."), ("human", "2+2"), ("ai", "4"), ("human", "{q}")]
+    )
+    for question in ("3+3", "5+5"):
+        assert (prompt | hosted).invoke({"tone": "softly", "q": question}, on("a")) == DEFAULT_TEXT
+    assert [text for _, text in sent(server)] == ["Speak softly.", "2+2", "4", "3+3", DEFAULT_TEXT, "5+5"]
+    with pytest.raises(ValueError, match="remembers other messages"):
+        hosted.invoke([("human", "Never said"), ("ai", "No"), ("human", "So?")], on("a"))
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "given", ["Hi", [HumanMessage("Hi")], [{"role": "user", "content": "Hi"}], [("human", "Hi")]]
+)
+def test_strings_and_message_lists_are_input(hosted, server, given):
+    assert "".join(hosted.stream(given, on("a"))) == DEFAULT_TEXT
+    assert sent(server)[1:] == [("user", "Hi")]
+
+
+def test_options_apply_or_are_refused(hosted, server):
+    hosted.bind(temperature=0.2).invoke("Hi", on("a", max_tokens=50, thread_id="another step's"))
+    assert (server.requests[0].body["max_tokens"], server.requests[0].body["temperature"]) == (50, 0.2)
+    for refused in (
+        lambda: hosted.invoke("Hi", on("a", model="gpt-4o")),
+        lambda: hosted.invoke("Hi", on("a"), top_p=1),
+    ):
+        with pytest.raises(ChatError):
+            refused()
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_batch_takes_each_sessions_inputs_in_order(hosted, server, awaited):
+    server.responder = lambda body: Reply(
+        f"{len(body['messages']) // 2}{body['messages'][-1]['content']}", pace=0.01
+    )
+    inputs, configs = ["a", "b", "", "c", "d", "e"], [on(name) for name in "xyxxyx"]
+    batch = (hosted.abatch if awaited else hosted.batch)(inputs, configs, return_exceptions=True)
+    answers = asyncio.run(batch) if awaited else batch
+    assert isinstance(answers.pop(2), ChatError)
+    assert answers == ["1a", "1b", "2c", "2d", "3e"]
+
+
+def test_langchains_usage_callback_and_the_ledger_equal_the_bill(hosted, server):
+    with get_usage_metadata_callback() as callback:
+        hosted.invoke("One", on("a"))
+        hosted.invoke("Two", on("a"))
+    assert callback.usage_metadata["qwen-plus"]["total_tokens"] == server.billed
+    assert sum(call["input_tokens"] + call["output_tokens"] for call in hosted.usage("a")) == server.billed

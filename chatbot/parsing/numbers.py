@@ -13,6 +13,7 @@ _NUMBER = re.compile(rf"([-+]?[\d.,_' ]*\d)\.? ?({'|'.join(_SCALES)})", re.ASCII
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,_' ])\d{3}(\1\d{3})*(\.\d+)?")
 _GROUPED_BY_POINTS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 _PLAIN = re.compile(r"[-+]?(\d+(_\d+)*|\d*[.,]\d+)")
+_SCIENTIFIC = re.compile(r"\d{1,20}(\.\d{1,20})?[eE][-+]?\d{1,2}", re.ASCII)
 _CURRENCIES = {
     "CNY": re.compile(r"cny|rmb|yuan|人民币|¥|(?<!美)元|块"),
     "USD": re.compile(r"usd|(us)?\$|美元|dollars?"),
@@ -21,6 +22,8 @@ _CURRENCIES = {
 
 def read_number(text: str, whole: bool = False) -> Decimal:
     """`2,000,000`, `200k`, `20万`, `0,5` or `１０００`."""
+    if _SCIENTIFIC.fullmatch(text):
+        return Decimal(text)
     found = _NUMBER.fullmatch(_folded(text))
     if not found:
         raise ValueError("must be a number, such as 200000 or 200k")
@@ -56,9 +59,7 @@ def as_fraction(value: Any) -> Any:
 
 
 def _number(value: Any, whole: bool) -> Any:
-    if not isinstance(value, str) or re.fullmatch(r"[\d.]+[eE][-+]?\d{1,2}", value):  # 1e6 needs no help
-        return value
-    return read_number(value, whole)
+    return read_number(value, whole) if isinstance(value, str) else value
 
 
 def _folded(text: str) -> str:

@@ -9,7 +9,7 @@ import gradio as gr
 from chatbot.errors import ChatError
 from chatbot.files.reports import iso_time
 from chatbot.locales import preferred_language
-from chatbot.records import Call, Visitor
+from chatbot.records import Visitor
 from chatbot.service import Service
 from chatbot.ui.tab import session_id_of
 
@@ -28,21 +28,15 @@ def _calling(session_id: object, request: gr.Request, message: object = "") -> I
         raise gr.Error(error.sentence(preferred_language(request.headers)), print_exception=False) from None
 
 
-def _call(call: Call) -> dict[str, Any]:
-    names = ("purpose", "status", "input_tokens", "output_tokens", "source", "turn", "model", "counted_input")
-    more = ("predicted_input", "counted_output", "cached_tokens", "reasoning_tokens", "currency")
-    cost = None if call.cost is None else f"{call.cost.normalize():f}"
-    return {name: getattr(call, name) for name in (*names, *more)} | {"cost": cost}
-
-
 def add_endpoints(service: Service) -> None:
     async def summary(session_id: str, visitor: Visitor) -> dict[str, Any]:
         now = await service.snapshot(session_id, visitor, ALL_CALLS)
         return {
             "context_tokens": now.context.tokens,
             "total_tokens": now.totals.tokens,
+            "window": now.config.window,
             "running": now.running,
-            "calls": [_call(call) for call in now.calls],
+            "calls": [call.as_json() for call in now.calls],
         }
 
     async def chat(message: str, session_id: str, request: gr.Request) -> AsyncIterator[dict]:
@@ -103,6 +97,14 @@ def add_endpoints(service: Service) -> None:
                         raise state.error
             return await summary(*caller)
 
+    async def configure(options: dict, session_id: str, request: gr.Request) -> dict:
+        """Set some of the session's options; null takes one back to the default. Gives the snapshot."""
+        with _calling(session_id, request) as caller:
+            if not isinstance(options, dict):
+                raise ChatError("service.bad_request")
+            await service.set_options(*caller, options)
+            return await summary(*caller)
+
     async def import_history(messages: list | dict, session_id: str, request: gr.Request) -> dict:
         """Fill an empty session from a list of messages, or from an export. Gives the snapshot."""
         with _calling(session_id, request) as caller:
@@ -121,5 +123,16 @@ def add_endpoints(service: Service) -> None:
             await service.delete(caller[0])
             return await summary(*caller)
 
-    for endpoint in (chat, history, snapshot, stop, preview, compact, import_history, export, delete):
+    for endpoint in (
+        chat,
+        history,
+        snapshot,
+        stop,
+        preview,
+        compact,
+        configure,
+        import_history,
+        export,
+        delete,
+    ):
         gr.api(endpoint, api_name=endpoint.__name__)

@@ -1,21 +1,15 @@
-"""Changes to a session's messages, title and options. Each blocks, and is one transaction."""
+"""Changes to a session's messages and title. Each blocks, and is one transaction."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from sqlalchemy import Connection
 
-from chatbot.errors import BusyError, ChatError
+from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
 from chatbot.memory.planner import Planner
-from chatbot.models.config import ConfigResolver
-from chatbot.models.provider import Provider
-from chatbot.options import SessionOptions
 from chatbot.records import Message, Visitor
 from chatbot.sessions.changes import SessionChanges
-from chatbot.store import leases, messages, sessions
+from chatbot.store import messages, sessions
 from chatbot.store.database import Database
 from chatbot.turns.fit import require_pins_fit
 from chatbot.turns.submit import require_current
@@ -24,38 +18,14 @@ MAX_TITLE_CHARS = 200
 
 
 class SessionEditor:
-    def __init__(
-        self,
-        database: Database,
-        changes: SessionChanges,
-        planner: Planner,
-        resolver: ConfigResolver,
-        provider: Provider,
-    ) -> None:
+    def __init__(self, database: Database, changes: SessionChanges, planner: Planner) -> None:
         self._database = database
         self._changes = changes
         self._planner = planner
-        self._resolver = resolver
-        self._provider = provider
 
     def message(self, session_id: str, message_id: int) -> Message:
         with self._database.reading() as connection:
             return _existing(connection, session_id, message_id)
-
-    def set_options(self, session_id: str, visitor: Visitor, changes: dict[str, Any]) -> None:
-        clean = {key: storable(value) if isinstance(value, str) else value for key, value in changes.items()}
-        size = messages.ROW_BYTES + len(str(clean).encode())
-        with self._changes.begin(session_id, visitor, size, idle=False) as (connection, session):
-            kept = {
-                key: value
-                for key, value in session.options.items()
-                if key != "model" or value in self._provider.names
-            }
-            if isinstance(switched := clean.get("tool_servers"), dict):  # the others stay as they are
-                clean["tool_servers"] = kept.get("tool_servers", {}) | switched
-            options = SessionOptions.checked(kept | clean)
-            self._resolver.check(options)
-            sessions.touch(connection, session_id, size, options=options.stored())
 
     def rename(self, session_id: str, visitor: Visitor, title: str) -> None:
         title = " ".join(storable(title).split())
@@ -91,18 +61,6 @@ class SessionEditor:
                 others = (each for each in messages.pinned(connection, session_id) if each.id != message_id)
                 require_pins_fit([*others, chosen], config)
             messages.save(connection, [(history.session.id, replace(chosen, pinned=pinned))], "pinned")
-
-    def erase(self, session_ids: Sequence[str], idle_since: float = math.inf) -> None:
-        for session_id in session_ids:
-            with self._database.writing() as connection:
-                sessions.touch(connection, session_id)
-                if leases.get(connection, session_id):
-                    raise BusyError()
-                session = sessions.get(connection, session_id)
-                if session.updated < idle_since:
-                    sessions.erase(connection, session)
-            self._planner.forget(session)
-        self._database.scrub()
 
 
 def _existing(connection: Connection, session_id: str, message_id: int) -> Message:

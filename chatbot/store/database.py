@@ -2,19 +2,23 @@
 
 import asyncio
 import logging
+import re
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, exc
 
-from chatbot.errors import SetupError, StoreError
+from chatbot.errors import ClosingError, DatabaseFullError, SetupError, StoreError
 from chatbot.settings import Settings
+from chatbot.store import engines, sessions
 from chatbot.store.engines import THREADS, bucket_of, server_engine, sqlite_engine, url_of
+from chatbot.store.spare import SpareSpace
 from chatbot.store.upgrade import upgrade
 
 log = logging.getLogger(__name__)
@@ -25,19 +29,33 @@ _LOG_SECONDS = 60  # between two lines about the same fault
 
 
 class _Refused(StoreError):
-    """`cause` is the driver's own text, for the owner alone."""
+    cause = ""  # the driver's own text, for the owner alone
 
-    def __init__(self, cause: str) -> None:
-        self.cause = cause
-        said = cause.lower()
-        # Two transactions met, and the loser was rolled back whole.
-        self.collided = "deadlock" in said or "duplicate" in said
-        if any(sign in said for sign in ("is full", "no space", "disk full")):
-            super().__init__("service.database_full")
-        elif self.collided or any(sign in said for sign in ("is locked", "lock timeout", "lock wait")):
-            super().__init__("service.database_busy")
-        else:
-            super().__init__("service.database_down")
+
+class _Locked(_Refused):
+    pass
+
+
+class _Collided(_Refused):
+    """Two transactions met, and the loser was rolled back whole."""
+
+
+class _Full(_Refused, DatabaseFullError):
+    pass
+
+
+_REFUSALS = (
+    (_Full, "service.database_full", "is full|no space|disk full"),
+    (_Collided, "service.database_busy", "deadlock|duplicate"),
+    (_Locked, "service.database_busy", "is locked|lock timeout|lock wait"),
+    (_Refused, "service.database_down", ""),
+)
+
+
+def _refusal(cause: str) -> _Refused:
+    refused = next(kind(key) for kind, key, signs in _REFUSALS if re.search(signs, cause.lower()))
+    refused.cause = cause
+    return refused
 
 
 class Database:
@@ -51,7 +69,10 @@ class Database:
         self._begin_write = "BEGIN IMMEDIATE" if self._sqlite else None
         self._logged = ("", 0.0)
         # SQLite has one writer. Waiting in line for it beats its own sleep-and-retry.
-        self._writer: AbstractContextManager[Any] = threading.Lock() if self._sqlite else nullcontext()
+        self._writer = threading.Lock() if self._sqlite else None
+        self._locked_out = False  # the last write was refused for someone else's lock
+        self._health: asyncio.Future[bool] | None = None
+        self._spare = SpareSpace(Path(url.database or "").parent) if self.on_own_disk else None
         self._writers = ThreadPoolExecutor(1 if self._sqlite else THREADS, "store-write")
         self._readers = ThreadPoolExecutor(THREADS, "store-read")
 
@@ -62,6 +83,8 @@ class Database:
                 upgrade(connection)
         except _Refused as error:
             raise SetupError(f"CHATBOT_DATABASE_URL: cannot open the database ({error.cause})") from None
+        if self._spare:
+            self._spare.take()
 
     def reading(self) -> AbstractContextManager[Connection]:
         """All its queries see one moment, whatever other processes commit meanwhile."""
@@ -70,9 +93,45 @@ class Database:
         )
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        with self._writer, self._transaction(self._begin_write) as connection:
-            yield connection
+    def writing(self, asked: float | None = None) -> Iterator[Connection]:
+        """While something else has the database locked, time spent in our own line counts as waiting."""
+        deadline = (asked or time.monotonic()) + engines.WAIT_SECONDS
+        while self._writer and not self._writer.acquire(timeout=0.1):
+            self._lock_wait(deadline)
+        try:
+            with self._transaction(self._begin_write, self._lock_wait(deadline)) as connection:
+                yield connection
+            self._locked_out = False
+        except _Locked:
+            self._locked_out = True
+            raise
+        finally:
+            if self._writer:
+                self._writer.release()
+
+    @contextmanager
+    def spare_space(self) -> Iterator[None]:
+        """Lends the disk space that is kept for deleting."""
+        if self._spare:
+            self._spare.release()
+        try:
+            yield
+        finally:
+            if self._spare:
+                self._spare.take()
+
+    async def is_healthy(self) -> bool:
+        """Whether a message could be stored now. Callers share one attempt, since anyone may ask."""
+
+        async def attempt() -> bool:
+            with suppress(StoreError):
+                await self.write(sessions.try_writing)
+                return not (self._spare and self._spare.disk_is_full)
+            return False
+
+        if self._health is None or self._health.done():
+            self._health = asyncio.ensure_future(attempt())
+        return await asyncio.shield(self._health)
 
     async def run(self, work: Callable[..., T], *args: Any) -> T:
         """Run blocking work that opens its own transactions."""
@@ -82,50 +141,64 @@ class Database:
         return await self.run(self._read, query, args)
 
     async def write(self, change: Callable[..., T], *args: Any) -> T:
-        return await asyncio.wrap_future(_submit(self._writers, self._write, change, args))
+        return await asyncio.wrap_future(_submit(self._writers, self._write, change, args, time.monotonic()))
 
     def write_later(self, change: Callable[..., object], *args: Any) -> None:
         """For figures that can be worked out again: nobody waits, and a failure is only logged."""
         with suppress(StoreError):
-            _submit(self._writers, self._write, change, args)
+            _submit(self._writers, self._write, change, args, time.monotonic())
 
     def scrub(self) -> None:
-        """Empty SQLite's write-ahead log, which still holds what was just deleted."""
-        if self._sqlite:
+        """Give freed pages back to the disk, and empty SQLite's log, which still holds what was deleted."""
+        if self._writer:
             with self._writer, self._transaction(None) as connection:
+                # Only a script runs the vacuum to its end. The first checkpoint makes room for it.
+                with suppress(sqlite3.OperationalError):
+                    driver: Any = connection.connection.driver_connection
+                    driver.executescript("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA incremental_vacuum")
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         self._readers.shutdown()  # first, since a reading may leave something to write
         self._writers.shutdown()
         self._engine.dispose()
+        if self._spare:
+            self._spare.release()
 
     def _read(self, query: Callable[..., T], args: Any) -> T:
         with self.reading() as connection:
             return query(connection, *args)
 
-    def _write(self, change: Callable[..., T], args: Any, attempts: int = _ATTEMPTS) -> T:
-        try:
-            with self.writing() as connection:
+    def _write(self, change: Callable[..., T], args: Any, asked: float) -> T:
+        for _ in range(_ATTEMPTS - 1):
+            with suppress(_Collided), self.writing(asked) as connection:
                 return change(connection, *args)
-        except _Refused as error:
-            if not error.collided or attempts == 1:
-                raise
-        return self._write(change, args, attempts - 1)
+        with self.writing(asked) as connection:
+            return change(connection, *args)
+
+    def _lock_wait(self, deadline: float) -> float:
+        if not self._locked_out:
+            return engines.WAIT_SECONDS
+        if (left := deadline - time.monotonic()) <= 0:
+            raise _Locked("service.database_busy")
+        return left
 
     @contextmanager
-    def _transaction(self, begin: str | None, quiet: bool = False) -> Iterator[Connection]:
+    def _transaction(
+        self, begin: str | None, wait: float | None = None, quiet: bool = False
+    ) -> Iterator[Connection]:
         try:
             with self._engine.begin() as connection:
+                engines.set_lock_wait(connection, wait or engines.WAIT_SECONDS)
                 if begin:
                     connection.exec_driver_sql(begin)
                 yield connection
         except (exc.DBAPIError, exc.TimeoutError) as error:
             # The driver's own error leaves out the statement's values, which are visitors' text.
-            refused = _Refused(str(getattr(error, "orig", error)).partition("\n")[0])
+            refused = _refusal(str(getattr(error, "orig", error)).partition("\n")[0])
             cause, when = self._logged
             news = refused.cause != cause or time.monotonic() > when + _LOG_SECONDS
-            if news and not quiet and not refused.collided:  # a duplicate key would quote a session id
+            if news and not quiet and not isinstance(refused, _Collided):  # that would quote a session id
                 self._logged = refused.cause, time.monotonic()
                 log.warning("Database error: %s", refused.cause)
             raise refused from None
@@ -135,4 +208,4 @@ def _submit(threads: ThreadPoolExecutor, work: Callable[..., T], *args: Any) -> 
     try:
         return threads.submit(work, *args)
     except RuntimeError:  # closed, while pages are still connected
-        raise StoreError("service.shutting_down") from None
+        raise ClosingError() from None

@@ -1,10 +1,11 @@
 """Where the database is, and how to connect so that no wait is endless."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Engine, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
 from chatbot.errors import SetupError
 from chatbot.settings import Settings
@@ -53,8 +54,9 @@ def sqlite_engine(url: URL, on_bucket: bool) -> Engine:
         raise SetupError("CHATBOT_DATABASE_URL: name a file, such as sqlite:///chat.db")
     try:
         Path(url.database).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_private(Path(url.database))
     except OSError as error:
-        raise SetupError(f"CHATBOT_DATABASE_URL: cannot create its folder ({error.strerror})") from None
+        raise SetupError(f"CHATBOT_DATABASE_URL: cannot create its file ({error.strerror})") from None
     engine = create_engine(
         url,
         hide_parameters=True,
@@ -66,12 +68,39 @@ def sqlite_engine(url: URL, on_bucket: bool) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: Any) -> None:
+        if not connection.execute("PRAGMA page_count").fetchone()[0]:
+            connection.execute("PRAGMA auto_vacuum=INCREMENTAL")  # so that deleting gives space back
         # A bucket uploads files one by one, so there the database must be a single file.
         connection.execute(f"PRAGMA journal_mode={'DELETE' if on_bucket else 'WAL'}")
         connection.execute(f"PRAGMA synchronous={'FULL' if on_bucket else 'NORMAL'}")
         connection.execute("PRAGMA secure_delete=ON")
 
     return engine
+
+
+def _make_private(file: Path) -> None:
+    """SQLite gives its other files the mode of this one."""
+    if not file.exists():
+        file.touch(0o600)
+    for each in (file, Path(f"{file}-wal"), Path(f"{file}-shm")):
+        with suppress(OSError):  # it is not there, or not ours, or the disk has no modes
+            each.chmod(0o600)
+
+
+def set_lock_wait(connection: Connection, seconds: float) -> None:
+    """For this transaction. It costs nothing while the wait is the usual one."""
+    if (connection.info.get("wait", WAIT_SECONDS), seconds) != (WAIT_SECONDS, WAIT_SECONDS):
+        connection.exec_driver_sql(_lock_wait_sql(connection.dialect.name, seconds, "LOCAL"))
+        connection.info["wait"] = seconds
+
+
+def _lock_wait_sql(dialect: str, seconds: float, scope: str) -> str:
+    milliseconds, whole = max(1, round(seconds * 1000)), max(1, int(seconds))
+    return {
+        "sqlite": f"PRAGMA busy_timeout = {milliseconds}",
+        "postgresql": f"SET {scope} lock_timeout = {milliseconds}",
+        "mysql": f"SET innodb_lock_wait_timeout={whole}, lock_wait_timeout={whole}",
+    }[dialect]
 
 
 def server_engine(url: URL) -> Engine:
@@ -102,12 +131,7 @@ def server_engine(url: URL) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _record: Any) -> None:
         with connection.cursor() as cursor:
-            if postgres:
-                cursor.execute(f"SET lock_timeout = '{WAIT_SECONDS}s'")
-            else:
-                cursor.execute(
-                    f"SET innodb_lock_wait_timeout={WAIT_SECONDS}, lock_wait_timeout={WAIT_SECONDS}"
-                )
+            cursor.execute(_lock_wait_sql(engine.dialect.name, WAIT_SECONDS, "SESSION"))
         connection.commit()
 
     return engine

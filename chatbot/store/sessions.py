@@ -3,6 +3,7 @@
 import glob
 import re
 import time
+import uuid
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -27,6 +28,8 @@ from chatbot.store import tables
 from chatbot.store.tables import calls, columns_of, messages, sessions, values_of
 
 _SEARCH_WORDS = 8
+_ERASED_AT_ONCE = 100
+_PROBE_CHARS = 32_000
 _COLUMNS = columns_of(sessions, Session)
 _GET = select(*_COLUMNS).where(sessions.c.id == bindparam("session"))
 _TOUCH = (
@@ -117,6 +120,25 @@ def erase(connection: Connection, session: Session) -> None:
     connection.execute(delete(calls).where(mine, calls.c.imported))
     connection.execute(update(calls).where(mine).values(session_id=None))
     connection.execute(delete(sessions).where(sessions.c.id == session.id))
+
+
+def erase_some(connection: Connection, session_id: str) -> bool:
+    """One file, or else the newest messages, so that what is left is still a conversation."""
+    for table, most in ((tables.attachments, 1), (messages, _ERASED_AT_ONCE)):
+        mine = table.c.session_id == session_id
+        if ids := connection.scalars(
+            select(table.c.id).where(mine).order_by(table.c.id.desc()).limit(most)
+        ).all():
+            connection.execute(delete(table).where(mine, table.c.id >= ids[-1]))
+            return True
+    return False
+
+
+def try_writing(connection: Connection) -> None:
+    """Stores a row and takes it away again, which fails if the database is locked or full."""
+    probe = Session(uuid.uuid4().hex, title=" " * _PROBE_CHARS)
+    connection.execute(insert(sessions), values_of(probe))
+    connection.execute(delete(sessions).where(sessions.c.id == probe.id))
 
 
 def stored_bytes(connection: Connection, visitor: Visitor) -> tuple[int, int, int]:

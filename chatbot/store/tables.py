@@ -43,6 +43,7 @@ sessions = _table(
     _required("stored_bytes", BigInteger),
     _required("created", Double),
     _required("updated", Double),
+    _required("origin", String(32)),
     Index("sessions_by_owner", "owner", "updated"),
     Index("sessions_by_age", "updated"),
 )
@@ -245,6 +246,15 @@ tallies = _table(
     Index("tallies_by_time", "quarter"),
     Index("tallies_by_session", "session_id"),
     sqlite_with_rowid=False,
+)
+
+# Context windows that servers have given away, by a digest of the address and the model.
+windows = _table(
+    "windows",
+    Column("key", String(64), primary_key=True),
+    _required("tokens", Integer),
+    Column("reported", Integer),
+    _required("expires", Double),
 )
 
 # A visitor's named sets of options.

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 
 from chatbot.billing.budget import Budget, payer
-from chatbot.errors import BusyError, ChatError
+from chatbot.errors import BusyError, ChatError, ClosingError
 from chatbot.memory.compaction import choose_cut
 from chatbot.memory.planner import Planner, PreparedRequest
 from chatbot.records import Visitor
@@ -96,7 +96,7 @@ class TurnManager:
                 await asyncio.wait_for(stream.ended.wait(), GRACE_SECONDS)
         while True:
             if self._closed:
-                raise ChatError("service.shutting_down")
+                raise ClosingError()
             with suppress(SessionChanged):
                 request, sent = await self._planner.run_for_session(self._prepare, session_id, text, replaces)
                 who = payer(request.history.session, visitor)

@@ -78,7 +78,7 @@ class Turn:
             await (self._converse() if self._question else self._compact_on_request())
         except Stopped:
             if self.stream.stop.status == "cut":
-                error = ChatError("service.shutting_down")
+                error = ChatError("service.was_shut_down")
         except ChatError as fault:
             error = fault
         except Exception:

@@ -1,5 +1,6 @@
 """A locked, full or absent database gives a clear error and no unrecorded call, and the app recovers."""
 
+import asyncio
 import threading
 from contextlib import contextmanager
 
@@ -72,6 +73,26 @@ def test_a_message_is_refused_before_any_call(chats, server, database_url, outag
     assert chat.now.totals.tokens == server.billed
     assert "Database error" in caplog.text
     assert PASSWORD not in caplog.text
+
+
+def test_a_line_of_messages_does_not_each_wait_for_the_lock_in_turn(chats, database_url, outage):
+    chat, waits = chats(database_url=database_url), []
+    chat.send("before")
+
+    def waited(context):
+        waits.append(context.connection.info.get("wait", engines.WAIT_SECONDS))
+
+    async def send_all():
+        sends = (chat.service.send(new_id(), chat.visitor, "during") for _ in range(40))
+        return await asyncio.gather(*sends, return_exceptions=True)
+
+    event.listen(chat.service._database._engine, "handle_error", waited)
+    with outage("locked"):
+        assert not chats.wait(chat.service.is_healthy())
+        assert all(isinstance(each, StoreError) for each in chats.wait(send_all()))
+    assert sum(waits) < 30 * engines.WAIT_SECONDS  # time in the line counted as waiting
+    assert chats.wait(chat.service.is_healthy())
+    assert chat.send("after").error is None
 
 
 @each_outage

@@ -1,7 +1,10 @@
 """The Settings panel."""
 
+from typing import Any
+
 from chatbot.options import SessionOptions
-from chatbot.ui.actions.registry import Visit, action, as_form, panel_action
+from chatbot.sessions.snapshot import Snapshot
+from chatbot.ui.actions.registry import Visit, action, as_form, as_text, loads, panel_action
 
 
 @panel_action
@@ -14,3 +17,30 @@ async def options(visit: Visit, form: object) -> None:
 @action
 async def thinking(visit: Visit, on: object) -> None:
     await options(visit, {"thinking": on})
+
+
+@panel_action
+async def reset_options(visit: Visit, _: object) -> None:
+    await visit.change(visit.service.reset_options)
+
+
+@panel_action
+async def save_preset(visit: Visit, form: object) -> None:
+    await visit.change(visit.service.save_preset, as_text(as_form(form).get("preset")))
+
+
+@panel_action
+async def use_preset(visit: Visit, name: object) -> None:
+    await visit.change(visit.service.use_preset, as_text(name))
+
+
+@panel_action
+async def delete_preset(visit: Visit, name: object) -> None:
+    await visit.service.delete_preset(visit.visitor, as_text(name))
+
+
+@loads("settings")
+async def choices(visit: Visit, now: Snapshot) -> dict[str, Any]:
+    chosen = SessionOptions(**now.session.options).without(visit.service.info().locked).stored()
+    saved = await visit.service.list_presets(visit.visitor)
+    return {"chosen": chosen, "presets": {name: options == chosen for name, options in saved.items()}}
