@@ -16,6 +16,13 @@ _JSON_TYPES = {str: "string", int: "integer"}
 class Tool:
     schema: JsonObject
     run: Callable[[JsonObject, ToolContext, int], Awaitable[object]]  # (arguments, context, token budget)
+    server: str = ""  # the MCP server that has it
+    asks: bool = False  # each call waits for a yes
+    seconds: float | None = None  # its own time limit
+
+    @property
+    def name(self) -> str:
+        return self.schema["function"]["name"]
 
 
 def from_function(function: Callable[..., str]) -> Tool:

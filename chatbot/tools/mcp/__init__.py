@@ -1,0 +1,1 @@
+"""Tools from the owner's MCP servers. Only `connection` and `transports` import the SDK."""
