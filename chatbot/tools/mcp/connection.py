@@ -11,10 +11,11 @@ import anyio
 import httpx
 from mcp import ClientSession, McpError, types
 
-from chatbot.tools.mcp.errors import ToolServerError
 from chatbot.records import JsonObject
 from chatbot.tools.mcp.config import ServerSpec
-from chatbot.tools.mcp.transports import MOST_MB, open_streams
+from chatbot.tools.mcp.errors import ToolServerError
+from chatbot.tools.mcp.relay import FLOOD_LOGGER
+from chatbot.tools.mcp.transports import open_streams
 
 T = TypeVar("T")
 
@@ -28,7 +29,9 @@ logging.getLogger("mcp").setLevel(logging.CRITICAL)
 
 
 class Connection:
-    def __init__(self, name: str, spec: ServerSpec, on_tools: Callable[[dict[str, JsonObject]], None]) -> None:
+    def __init__(
+        self, name: str, spec: ServerSpec, on_tools: Callable[[dict[str, JsonObject]], None]
+    ) -> None:
         """`on_tools` gets each tool's description and parameters, at the start and when they change."""
         loop = asyncio.get_running_loop()
         self._on_tools = on_tools
@@ -106,8 +109,11 @@ class Connection:
         self._on_tools({tool.name: _described(tool) for tool in tools})
 
     async def _hear(self, message: object) -> None:
-        if isinstance(getattr(message, "root", None), types.ToolListChangedNotification):
+        notice = getattr(message, "root", None)
+        if isinstance(notice, types.ToolListChangedNotification):
             self._changed.set()
+        elif isinstance(notice, types.LoggingMessageNotification) and notice.params.logger == FLOOD_LOGGER:
+            self.end(ToolServerError("tools.flooded"))
 
     async def _request(self, request: Coroutine[Any, Any, T]) -> T:
         asking = asyncio.create_task(request)
@@ -125,7 +131,9 @@ class Connection:
         raise self._fault.result()
 
     async def _call(self, session: ClientSession, tool: str, arguments: JsonObject) -> types.CallToolResult:
-        number = session._request_id  # the SDK neither tells a server of a cancel, nor says what to name in one
+        number = (
+            session._request_id
+        )  # the SDK neither tells a server of a cancel, nor says what to name in one
         try:
             return await session.call_tool(tool, arguments)
         except asyncio.CancelledError:
@@ -151,7 +159,7 @@ def _named(error: BaseException) -> ToolServerError:
         return ToolServerError("tools.refused", status=error.response.status_code)
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.InvalidURL):
         return ToolServerError("tools.unreachable")
-    return ToolServerError("tools.ended", most=MOST_MB)
+    return ToolServerError("tools.ended")
 
 
 def _described(tool: types.Tool) -> JsonObject:

@@ -15,6 +15,11 @@ LEAST_LINE_BYTES = 1_000  # what a short line counts as, so that a flood of them
 MOST_LOG_LINES = 40
 LOG_LINE_BYTES = 500
 GRACE_SECONDS = 0.7
+FLOOD_LOGGER = "metered-chat/flood"
+_FLOOD_NOTICE = (
+    b'{"jsonrpc":"2.0","method":"notifications/message","params":{"level":"error","data":"","logger":"%s"}}\n'
+    % FLOOD_LOGGER.encode()
+)
 
 
 class Relay:
@@ -61,6 +66,8 @@ class Relay:
                 self._left -= max(len(line), LEAST_LINE_BYTES)
                 if self._left < 0:
                     self._say(b"sent too much, and was stopped")
+                    sys.stdout.buffer.write(_FLOOD_NOTICE)
+                    sys.stdout.buffer.flush()
                     break
                 if line.lstrip().startswith(b"{"):
                     sys.stdout.buffer.write(line)

@@ -8,17 +8,15 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from chatbot.tools.mcp.errors import ToolServerError
 from chatbot.models.config import RequestConfig
-from chatbot.options import SessionOptions
 from chatbot.records import JsonObject, Session, Totals
 from chatbot.settings import Settings
 from chatbot.tools.mcp.config import ServerSpec, read_servers
+from chatbot.tools.mcp.errors import ToolServerError
 from chatbot.tools.tool import Tool
 
 if TYPE_CHECKING:

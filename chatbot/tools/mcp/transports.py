@@ -13,12 +13,11 @@ from mcp import StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from chatbot.tools.mcp.errors import ToolServerError
 from chatbot.tools.mcp import relay
 from chatbot.tools.mcp.config import ServerSpec
+from chatbot.tools.mcp.errors import ToolServerError
 
-MOST_MB = 8
-_MOST_BYTES = MOST_MB * 1_000_000
+_MOST_BYTES = 8_000_000
 _CONNECT_SECONDS = 10
 
 OnFault = Callable[[ToolServerError], None]
@@ -34,7 +33,10 @@ async def open_streams(name: str, spec: ServerSpec, on_fault: OnFault) -> AsyncI
         async with sse_client(spec.url, httpx_client_factory=lambda **_: _Client(spec, on_fault)) as streams:  # type: ignore[arg-type]
             yield streams
     else:
-        async with _Client(spec, on_fault) as client, streamable_http_client(spec.url, http_client=client) as made:
+        async with (
+            _Client(spec, on_fault) as client,
+            streamable_http_client(spec.url, http_client=client) as made,
+        ):
             yield made[:2]
 
 
@@ -56,7 +58,10 @@ def _through_relay(name: str, spec: ServerSpec) -> StdioServerParameters:
 class _Client(httpx.AsyncClient):
     def __init__(self, spec: ServerSpec, on_fault: OnFault) -> None:
         super().__init__(
-            headers={**spec.headers, "Accept-Encoding": "identity"},  # so that the bytes counted are all there are
+            headers={
+                **spec.headers,
+                "Accept-Encoding": "identity",
+            },  # so that the bytes counted are all there are
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
         )
         self.left = _MOST_BYTES
@@ -88,12 +93,12 @@ class _Counted(httpx.AsyncByteStream):
             async for chunk in self._body:
                 client.left -= max(len(chunk), relay.LEAST_LINE_BYTES * chunk.count(b"\ndata:"))
                 if client.left < 0:
-                    client.on_fault(ToolServerError("tools.flooded", most=MOST_MB))
+                    client.on_fault(ToolServerError("tools.flooded"))
                     return
                 yield chunk
         except httpx.TransportError:
             if self._awaited:
-                client.on_fault(ToolServerError("tools.ended", most=MOST_MB))
+                client.on_fault(ToolServerError("tools.ended"))
             raise
 
     async def aclose(self) -> None:
