@@ -46,7 +46,7 @@ class Connection:
         self.task = asyncio.create_task(self._hold(name, spec))
 
     async def opened(self) -> ClientSession:
-        await asyncio.wait([self._session, self._fault], return_when=asyncio.FIRST_COMPLETED)
+        await _first_of(self._session, self._fault)
         if self._fault.done():
             raise self._fault.result()
         return self._session.result()
@@ -118,7 +118,7 @@ class Connection:
     async def _request(self, request: Coroutine[Any, Any, T]) -> T:
         asking = asyncio.create_task(request)
         try:
-            await asyncio.wait([asking, self._fault], return_when=asyncio.FIRST_COMPLETED)
+            await _first_of(asking, self._fault)
             if asking.done():
                 return asking.result()
         except (McpError, anyio.ClosedResourceError, anyio.BrokenResourceError) as error:
@@ -131,9 +131,8 @@ class Connection:
         raise self._fault.result()
 
     async def _call(self, session: ClientSession, tool: str, arguments: JsonObject) -> types.CallToolResult:
-        number = (
-            session._request_id
-        )  # the SDK neither tells a server of a cancel, nor says what to name in one
+        # The SDK neither tells a server of a cancel, nor says which request to name in one.
+        number = session._request_id
         try:
             return await session.call_tool(tool, arguments)
         except asyncio.CancelledError:
@@ -141,6 +140,10 @@ class Connection:
             self._notices.add(notice)
             notice.add_done_callback(self._notices.discard)
             raise
+
+
+async def _first_of(*futures: asyncio.Future[Any]) -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
 
 
 async def _cancel(session: ClientSession, number: int) -> None:

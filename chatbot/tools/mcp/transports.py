@@ -57,26 +57,21 @@ def _through_relay(name: str, spec: ServerSpec) -> StdioServerParameters:
 
 class _Client(httpx.AsyncClient):
     def __init__(self, spec: ServerSpec, on_fault: OnFault) -> None:
-        super().__init__(
-            headers={
-                **spec.headers,
-                "Accept-Encoding": "identity",
-            },  # so that the bytes counted are all there are
-            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
-        )
+        headers = {**spec.headers, "Accept-Encoding": "identity"}  # or a few bytes could unpack hugely
+        super().__init__(headers=headers, timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS))
         self.left = _MOST_BYTES
         self.on_fault = on_fault
 
-    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+    async def send(self, request: httpx.Request, *, stream: bool = False, **options: Any) -> httpx.Response:
         asking = request.method == "POST"
         if asking:
             self.left = _MOST_BYTES
-        response = await super().send(request, **options | {"stream": True})
+        response = await super().send(request, stream=True, **options)
         if asking and response.is_error:
             self.on_fault(ToolServerError("tools.refused", status=response.status_code))
         response.headers.pop("Content-Encoding", None)
         response.stream = _Counted(response.stream, self, asking)
-        if not options.get("stream"):
+        if not stream:
             await response.aread()
         return response
 
