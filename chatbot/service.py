@@ -34,8 +34,10 @@ from chatbot.settings import Settings
 from chatbot.store import ledger, sessions
 from chatbot.store.database import Database
 from chatbot.store.retrying import RetryingWriter
+from chatbot.tools.mcp.servers import ServerStatus
 from chatbot.tools.registry import ToolRegistry
 from chatbot.tools.tool import Tool
+from chatbot.turns import approval
 from chatbot.turns.compaction import Compactor
 from chatbot.turns.draft import Draft, Drafts, Preview
 from chatbot.turns.heartbeat import Heartbeat
@@ -65,6 +67,7 @@ class AppInfo:
     retention_days: float | None
     on_own_disk: bool  # the database is a local file, which a Space loses when it restarts
     running_turns: int
+    tool_servers: tuple[ServerStatus, ...]  # those that visitors may use
     locked: frozenset[str]  # the options that visitors cannot change
     hides_system_prompt: bool
 
@@ -85,12 +88,14 @@ class Service:
             provider = GivenProvider(model, counters)
         self._provider = provider
         self._budget = budget = Budget(settings, provider.free)
-        resolver = ConfigResolver(settings, catalogue, provider, lambda: budget.limits.public)
+        self._tools = registry = ToolRegistry(settings, lambda: budget.limits.public, tools)
+        resolver = ConfigResolver(
+            settings, catalogue, provider, lambda: budget.limits.public, registry.server_schemas
+        )
         self._database = database = Database(settings)
         database.open()
         writer = RetryingWriter(database)
 
-        registry = ToolRegistry(tools)
         self._planner = planner = Planner(database, resolver, registry.schemas, settings)
         meter = Meter(database, writer, budget, provider)
         questions = QuestionBuilder(database, planner)
@@ -135,6 +140,7 @@ class Service:
         """Erase what has expired, now and from time to time. A one-off command leaves that to the app."""
         await self.start()
         self._tidying = self._tidying or asyncio.create_task(self._tidy())
+        self._tools.servers.start()
 
     async def close(self) -> None:
         """Settle the running turns, then let go of everything."""
@@ -144,6 +150,7 @@ class Service:
         if self._tidying:
             self._tidying.cancel()
         await self._turns.close()
+        await self._tools.servers.close()
         await self._provider.close()
         self._database.close()
 
@@ -166,6 +173,7 @@ class Service:
             self._settings.retention_days,
             self._database.on_own_disk,
             len(self._heartbeat.running),
+            self._tools.servers.statuses(),
             self._settings.locked_options,
             self._settings.hide_system_prompt,
         )
@@ -200,6 +208,9 @@ class Service:
         """None when nothing is old enough to compact."""
         await self.start()
         return await self._turns.compact(session_id, visitor)
+
+    async def answer_tool_call(self, session_id: str, result_id: int, allowed: bool) -> None:
+        await self._database.write(approval.answer, session_id, result_id, allowed)
 
     async def stop(self, session_id: str) -> None:
         """Returns once the turn has ended, in whichever process it runs."""

@@ -90,7 +90,10 @@ class Turn:
         provider = self._provider
         await self.stream.stop.interruptible(self._ready())
         config = self._request.config
-        if config.model not in provider.names or provider.counter(config.model).key != config.counter.key:
+        changed = (
+            config.model not in provider.names or provider.counter(config.model).key != config.counter.key
+        )
+        if await self._tools.wait_for_servers(self.stream, self._request) or changed:
             await self._reload()
             self.stream.publish(stored=True, context=self._request.context)
 
@@ -108,7 +111,7 @@ class Turn:
             if self._request.cut:
                 await self._compact(self._request.cut)
             if done == rounds:  # with no tools on offer, the model has to answer
-                await self._reconfigure(tools_on=False)
+                await self._reconfigure(tools_on=False, server_schemas=())
             saved, output = await self._reply("tool" if done else "reply")
             if not saved.results:
                 break
@@ -172,7 +175,7 @@ class Turn:
     async def _reload(self) -> None:
         self._request = await self._database.run(self._planner.current, self._lease.session_id)
 
-    async def _reconfigure(self, **changes: int) -> None:
+    async def _reconfigure(self, **changes: object) -> None:
         config = replace(self._request.config, **changes)  # type: ignore[arg-type]
         self._request = await self._database.run(self._planner.prepare, self._request.history, config)
 
