@@ -13,6 +13,7 @@ _INSIDE = (
     "**/*.py",
     "locales/*.toml",
     "models/catalogue.toml",
+    "models/prices.json",
     "ui/**/*.css",
     "ui/**/*.js",
     "ui/static/*.svg",
