@@ -1,0 +1,134 @@
+"""Finds out who is calling, from the secrets that they show and their address."""
+
+import hmac
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from cachetools import LRUCache
+from sqlalchemy import Connection
+
+from chatbot.errors import ChatError, StoreError
+from chatbot.people.caller import Caller
+from chatbot.people.secrets import Kind, digest, issue, kind_of
+from chatbot.store import entrance, passes
+from chatbot.store.database import Database
+from chatbot.store.entrance import Entrance
+from chatbot.store.passes import Pass
+
+FRESH_SECONDS = 2  # a change made by a command or another replica holds here within this
+REMEMBERED = 10_000
+
+Passwords = Mapping[str, str]  # by the kind of sign-in that each gives
+
+
+class Door:
+    def __init__(self, database: Database, invite_only: bool, monthly: bool) -> None:
+        """`monthly`: an address has a budget by the month, so its digest must last that long."""
+        self._database = database
+        self._always_closed = invite_only
+        self._period_format = "%Y-%m" if monthly else "%Y-%m-%d"
+        self._entrance = Entrance(address_key=secrets.token_hex(16))  # until the store has answered
+        self._read_at = -float("inf")
+        self._passes: LRUCache[str, tuple[float, Pass]] = LRUCache(REMEMBERED)
+
+    @property
+    def invite_only(self) -> bool:
+        return self._always_closed or self._entrance.invite_only
+
+    async def set_invite_only(self, on: bool) -> None:
+        if self._always_closed and not on:
+            raise ChatError("people.closed_by_setting")
+        await self._database.write(entrance.set_invite_only, on)
+        self._entrance = replace(self._entrance, invite_only=on)
+
+    async def refresh(self) -> None:
+        """While the store is away, what was last known holds, so that Stop still gets through."""
+        self._read_at = time.monotonic()
+        period = datetime.now(UTC).strftime(self._period_format)
+        with suppress(StoreError):
+            stored = await self._database.read(entrance.get)
+            self._entrance = replace(self._entrance, invite_only=stored.invite_only)
+            if stored.period != period:
+                stored = await self._database.write(entrance.begin_period, period)
+            self._entrance = stored
+
+    async def tidy(self) -> None:
+        await self.refresh()
+        await self._database.write(passes.forget_expired)
+
+    async def identify(self, shown: Sequence[str], address: str, passwords: Passwords) -> Caller:
+        if time.monotonic() > self._read_at + FRESH_SECONDS:
+            await self.refresh()
+        key = self._entrance.address_key.encode()
+        caller = Caller(address and hmac.new(key, address.encode(), "sha256").hexdigest()[:32])
+        for secret in shown:
+            kind = kind_of(secret)
+            found = await self._find(wanted := digest(secret, passwords.get(kind, "")))
+            if kind in ("invite", "device"):
+                caller = _as_visitor(replace(caller, link=wanted), found)
+            elif found and kind == "guest":
+                caller = replace(caller, address="", sign_in=wanted)
+            elif found and kind in ("owner", "terminal"):
+                caller = replace(caller, owner=True)
+        return caller
+
+    async def sign_in(self, kind: Kind, password: str = "") -> str:
+        """The caller has checked the password."""
+        return await self._database.write(issue, kind, "", password)
+
+    async def carry(self, caller: Caller, visitor_id: str) -> str:
+        """A short-lived secret that opens this visitor's history on another device."""
+        return await self._database.write(_carry, caller, visitor_id)
+
+    async def follow(self, carried: str) -> str:
+        """Swap a link from another device, which works once, for this device's own secret."""
+        return await self._database.write(_follow, carried)
+
+    async def sign_out(self, shown: Sequence[str], passwords: Passwords) -> None:
+        """An invite stays good: its link may be in use elsewhere."""
+        ended = [
+            digest(each, passwords.get(kind_of(each), "")) for each in shown if kind_of(each) != "invite"
+        ]
+        await self._database.write(passes.remove, *ended)
+        self.forget()
+
+    def forget(self) -> None:
+        self._passes.clear()
+
+    async def _find(self, wanted: str) -> Pass | None:
+        read_at, found = self._passes.get(wanted, (0.0, None))
+        if found is None or time.monotonic() > read_at + FRESH_SECONDS:
+            try:
+                found = await self._database.read(passes.get, wanted)
+            except StoreError:
+                if found is None:
+                    raise
+            self._passes.pop(wanted, None)
+            if found:
+                self._passes[wanted] = time.monotonic(), found
+        return None if found is None or found.expired else found
+
+
+def _as_visitor(caller: Caller, found: Pass | None) -> Caller:
+    if found is None:
+        return replace(caller, dead_link=True)
+    name = found.name or ""
+    return replace(caller, visitor_id=found.visitor, name=name, address="" if name else caller.address)
+
+
+def _carry(connection: Connection, caller: Caller, visitor_id: str) -> str:
+    # Or an invite that was revoked a moment ago, and is still remembered here, could renew itself.
+    if caller.link and passes.get(connection, caller.link) is None:
+        raise ChatError("people.dead_link")
+    return issue(connection, "carry", visitor_id)
+
+
+def _follow(connection: Connection, carried: str) -> str:
+    found = passes.get(connection, digest(carried)) if kind_of(carried) == "carry" else None
+    if found is None or found.expired or not passes.remove(connection, digest(carried)):
+        raise ChatError("people.carry_gone")
+    return issue(connection, "device", found.visitor)
