@@ -43,6 +43,10 @@ class PlainBlocks(gr.Blocks):
         if path is not None:
             raise SetupError("Metered Chat cannot be mounted in another app; launch it behind a proxy.")
 
+    def get_config_file(self) -> Any:
+        # Each tab would hold a connection open for its `gr.State`, and a browser allows a host only six.
+        return super().get_config_file() | {"connect_heartbeat": False}
+
     async def process_api(self, *args: Any, **given: Any) -> dict[str, Any]:
         # With a root path, each frame is searched once more, for file URLs to complete.
         given["root_path"] = None
