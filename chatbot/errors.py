@@ -55,6 +55,10 @@ class PausedError(LimitError):
     """The owner has paused the app, or this visitor."""
 
 
+class OverloadError(LimitError):
+    """Too much was asked of this process at once. The same request may work shortly."""
+
+
 class ModelError(ChatError):
     """A call that failed."""
 

@@ -4,6 +4,7 @@ The constructor builds the parts and hands each what it needs. Every check lives
 """
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
@@ -21,6 +22,7 @@ from chatbot.models.catalogue import Catalogue
 from chatbot.models.config import ConfigResolver
 from chatbot.models.counters import Counters
 from chatbot.models.provider import GivenProvider, Provider, Status, open_provider
+from chatbot.people.people import People
 from chatbot.records import TERMINAL, Attachment, Call, JsonObject, Message, Session, Visitor
 from chatbot.sessions.attachments import Attachments
 from chatbot.sessions.changes import SessionChanges
@@ -72,7 +74,7 @@ class AppInfo:
     hides_system_prompt: bool
 
 
-class Service:
+class Service(People):
     """Belongs to the event loop that first uses it."""
 
     def __init__(
@@ -95,6 +97,7 @@ class Service:
         self._database = database = Database(settings)
         database.open()
         writer = RetryingWriter(database)
+        super().__init__(database, settings.invite_only, settings.visitor_monthly_cost is not None)
 
         self._planner = planner = Planner(database, resolver, registry.schemas, settings)
         meter = Meter(database, writer, budget, provider)
@@ -107,6 +110,7 @@ class Service:
             provider=provider,
             planner=planner,
             meter=meter,
+            refusals=self.refusals,
             compactor=Compactor(settings, database, planner, meter),
             tools=ToolRunner(database, writer, planner, registry),
         )
@@ -126,6 +130,7 @@ class Service:
         self._started: asyncio.Future[None] | None = None
         self._tidying: asyncio.Task[None] | None = None
         self._closing = False
+        self._erase_listeners: list[Callable[[Sequence[str]], None]] = []
         self._reachable = False
 
     # The app
@@ -152,6 +157,7 @@ class Service:
         await self._turns.close()
         await self._tools.servers.close()
         await self._provider.close()
+        self.refusals.flush()
         self._database.close()
 
     def load_models(self) -> None:
@@ -183,7 +189,8 @@ class Service:
 
     async def admit(self, session_id: str, visitor: Visitor) -> None:
         """Count a request before costly work, such as reading an upload, that may end without any change."""
-        await self._run(self._changes.admit, session_id, visitor)
+        with self.refusals.noting(visitor.id):
+            await self._run(self._changes.admit, session_id, visitor)
 
     # Turns
 
@@ -202,12 +209,14 @@ class Service:
         sender can be asked to allow a tool call.
         """
         await self.start()
-        return await self._turns.send(session_id, visitor, text, replaces, seen, attended)
+        with self.refusals.noting(visitor.id):
+            return await self._turns.send(session_id, visitor, text, replaces, seen, attended)
 
     async def compact(self, session_id: str, visitor: Visitor) -> TurnStates | None:
         """None when nothing is old enough to compact."""
         await self.start()
-        return await self._turns.compact(session_id, visitor)
+        with self.refusals.noting(visitor.id):
+            return await self._turns.compact(session_id, visitor)
 
     async def answer_tool_call(self, session_id: str, result_id: int, allowed: bool) -> None:
         await self._database.write(approval.answer, session_id, result_id, allowed)
@@ -259,6 +268,9 @@ class Service:
 
     async def exists(self, session_id: str) -> bool:
         return bool((await self._database.read(sessions.get, session_id)).revision)
+
+    async def stored_bytes(self, session_id: str) -> int:
+        return (await self._database.read(sessions.get, session_id)).stored_bytes
 
     async def list_sessions(self, visitor: Visitor, search: str = "") -> list[tuple[Session, int]]:
         """The visitor's own, each with its total. Someone alone with the app also gets the terminal's."""
@@ -318,19 +330,25 @@ class Service:
     async def delete(self, *session_ids: str) -> None:
         for session_id in session_ids:
             await self.stop(session_id)
-        await self._run(self._eraser.erase, session_ids)
+        await self._erase(session_ids)
+
+    def on_erase(self, listener: Callable[[Sequence[str]], None]) -> None:
+        """It is called on the event loop, with the ids of sessions that were just erased."""
+        self._erase_listeners.append(listener)
 
     # Files
 
     async def attach(self, session_id: str, visitor: Visitor, name: str, text: str) -> Attachment:
-        return await self._run(self._attachments.attach, session_id, visitor, name, text)
+        with self.refusals.noting(visitor.id):
+            return await self._run(self._attachments.attach, session_id, visitor, name, text)
 
     async def detach(self, session_id: str, visitor: Visitor, file_id: int) -> None:
         await self._run(self._attachments.detach, session_id, visitor, file_id)
 
     async def import_session(self, session_id: str, visitor: Visitor, document: object) -> None:
         """Our own export, or a plain list of messages."""
-        await self._run(self._transfer.import_document, session_id, visitor, document)
+        with self.refusals.noting(visitor.id):
+            await self._run(self._transfer.import_document, session_id, visitor, document)
 
     async def export_document(self, session_id: str) -> JsonObject:
         return await self._run(self._transfer.document, session_id)
@@ -346,12 +364,18 @@ class Service:
         await self.start()
         return await self._planner.run_for_session(work, session_id, *args)
 
+    async def _erase(self, session_ids: Sequence[str], idle_since: float = math.inf) -> None:
+        await self._run(self._eraser.erase, session_ids, idle_since)
+        for listener in self._erase_listeners:
+            listener(session_ids)
+
     async def _tidy(self) -> None:
         days = self._settings.retention_days
         while True:
             moment = time.time() - days * 86_400 if days else 0
             with suppress(ChatError):  # the store is away, or a session has just come back to life
                 await self._database.write(forget_old_quotas)
+                await self.door.tidy()
                 while days and (old := await self._database.read(sessions.idle_since, moment, 100)):
-                    await self._run(self._eraser.erase, old, moment)
+                    await self._erase(old, moment)
             await asyncio.sleep(TIDY_SECONDS)

@@ -101,6 +101,10 @@ class Settings(BaseSettings):
     proxy_hops: NonNegativeInt | None = None
     username: str = "guest"
     password: SecretStr | None = None
+    owner_password: SecretStr | None = None
+    invite_only: bool = False
+    hosts: Names = ()
+    memory_mb: int = Field(600, ge=100)
 
     @property
     def locked_options(self) -> frozenset[str]:

@@ -1,6 +1,5 @@
 """Erases sessions for good, even when the disk is full. It blocks."""
 
-import math
 from collections.abc import Sequence
 
 from chatbot.errors import BusyError, DatabaseFullError
@@ -14,7 +13,7 @@ class Eraser:
         self._database = database
         self._planner = planner
 
-    def erase(self, session_ids: Sequence[str], idle_since: float = math.inf) -> None:
+    def erase(self, session_ids: Sequence[str], idle_since: float) -> None:
         for session_id in session_ids:
             try:
                 self._erase(session_id, idle_since, in_steps=False)

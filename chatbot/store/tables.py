@@ -196,6 +196,40 @@ leases = _table(
     Column("summary", Boolean, primary_key=True),
 )
 
+invites = _table(
+    "invites",
+    Column("visitor", String(32), primary_key=True),
+    _required("name", AnyText),
+    _required("created", Double),
+    _required("revoked", Boolean),
+)
+
+# Invite links, links to other devices and sign-ins, each by the digest of its secret.
+passes = _table(
+    "passes",
+    Column("digest", String(64), primary_key=True),
+    _required("visitor", String(32)),
+    Column("expires", Double),
+)
+
+# One row.
+entrance = _table(
+    "entrance",
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    _required("invite_only", Boolean),
+    _required("period", String(16)),
+    _required("address_key", String(32)),
+)
+
+refusals = _table(
+    "refusals",
+    Column("id", Integer, primary_key=True),
+    _required("happened", Double),
+    _required("visitor", String(32)),
+    _required("notice", Json),
+    _required("times", Integer),
+)
+
 # What has been used of each limit.
 quotas = _table(
     "meters",

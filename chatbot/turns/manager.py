@@ -9,6 +9,7 @@ from chatbot.billing.budget import Budget, payer
 from chatbot.errors import BusyError, ChatError, ClosingError
 from chatbot.memory.compaction import choose_cut
 from chatbot.memory.planner import Planner, PreparedRequest
+from chatbot.people.lanes import Lanes
 from chatbot.records import Visitor
 from chatbot.store import leases
 from chatbot.store.database import Database
@@ -43,6 +44,7 @@ class TurnManager:
         self._new_turn = new_turn
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
+        self._lanes = Lanes(each=2, in_all=6)  # so that sends on huge sessions leave threads for others
 
     def stream_of(self, session_id: str) -> TurnStream | None:
         """None unless the session has a turn running in this process."""
@@ -98,7 +100,10 @@ class TurnManager:
             if self._closed:
                 raise ClosingError()
             with suppress(SessionChanged):
-                request, sent = await self._planner.run_for_session(self._prepare, session_id, text, replaces)
+                async with self._lanes.taken(visitor.address or visitor.id):
+                    request, sent = await self._planner.run_for_session(
+                        self._prepare, session_id, text, replaces
+                    )
                 who = payer(request.history.session, visitor)
                 token, holder = uuid.uuid4().hex, self._heartbeat.holder
                 lease = Lease(session_id, token, holder, who.id, who.address, asking=text is not None)

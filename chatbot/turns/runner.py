@@ -15,6 +15,7 @@ from chatbot.memory.planner import Planner, PreparedRequest
 from chatbot.models.call import CallOutput
 from chatbot.models.cancellation import Stopped
 from chatbot.models.provider import Provider
+from chatbot.people.refusals import RefusalLog
 from chatbot.records import Message, Purpose, Visitor
 from chatbot.settings import Settings
 from chatbot.store import leases, messages
@@ -48,6 +49,7 @@ class Turn:
         meter: Meter,
         compactor: Compactor,
         tools: ToolRunner,
+        refusals: RefusalLog,
     ) -> None:
         history = request.history
         self.stream = TurnStream(TurnState(request.context, history.totals))
@@ -69,13 +71,15 @@ class Turn:
         self._meter = meter
         self._compactor = compactor
         self._tools = tools
+        self._refusals = refusals
 
     async def run(self, on_end: Callable[[], None]) -> None:
         """`on_end` is called just before followers are told."""
         error = None
         try:
             await self._wait_for_model()
-            await (self._converse() if self._question else self._compact_on_request())
+            with self._refusals.noting(self._lease.visitor):
+                await (self._converse() if self._question else self._compact_on_request())
         except Stopped:
             if self.stream.stop.status == "cut":
                 error = ChatError("service.was_shut_down")
