@@ -7,7 +7,7 @@ import re
 import pytest
 
 from chatbot.ui.markdown import StreamingMarkdown, pieces, to_safe_markdown
-from tests.support.markdown_cases import LITERAL, jumble
+from tests.support.markdown_cases import ESCAPED, LITERAL, jumble
 
 
 def shown(mended):
@@ -35,6 +35,13 @@ def test_every_character_shows(text):
         ("用Python**很好**用", "<strong>很好</strong>"),
         ("*a* _b_ ***c*** ~~旧的。~~新", "<em>a</em> <em>b</em> <em><strong>c</strong></em> <s>旧的。</s>新"),
         ("```print(1)\nx\n```", "<p>print(1)</p>"),
+        ("Python**3.12**版本，共**5**个", "Python<strong>3.12</strong>版本，共<strong>5</strong>个"),
+        ("2**10是**很大**的数", "2**10是<strong>很大</strong>的数"),
+        ("这是*斜体*文字，用*Python*写", "这是<em>斜体</em>文字，用<em>Python</em>写"),
+        ("- [x] done\n- [ ] **not**", 'disabled checked>done</li><li><input type="checkbox"'),
+        ("- [x](https://example.com) a", '<li><a href="https://example.com">x</a> a'),
+        ("a|b\n:-:|-\n1|2", '<td style="text-align:center">1</td><td>2</td>'),
+        ("|a|b|c|\n|-|-|-|\n|$x|y|z$|", "x</td><td>y</td><td>z"),
         ("Title\n===", "<h1>Title</h1>"),
         ("Steps:\n-", "<p>Steps:<br>-</p>"),
         ("3. a\n7. b", '<li value="7">b</li>'),
@@ -51,6 +58,97 @@ def test_every_character_shows(text):
 )
 def test_markdown_is_kept(text, expected):
     assert expected in to_safe_markdown(text)
+
+
+@pytest.mark.parametrize(("text", "meant"), ESCAPED.items())
+def test_escapes_count_in_a_reply_but_not_in_typed_text(text, meant):
+    assert shown(*StreamingMarkdown().of(text)) == meant
+    assert shown(*StreamingMarkdown(typed=True).of(text)) == text
+
+
+def formulas(text):
+    return [html.unescape(tex) for tex in re.findall(r"<span[^>]*>..(.*?)..</span>", to_safe_markdown(text))]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("设 $f(x)=x^2$，则$a_1$与$b$相等", ["f(x)=x^2", "a_1", "b"]),
+        ("已知 $ a + b = 5 $，求 $ ab $ 和 $ \\frac{1}{2} $。", ["a + b = 5", "ab", r"\frac{1}{2}"]),
+        (r"It costs $5, so $x = 5$ and $\$x$ is $20.", ["x = 5", r"\$x"]),
+        (
+            r"the $n$th, H$_2$O, $30^\circ$C, $5$, $[0, 1)$, $-1$",
+            ["n", "_2", r"30^\circ", "5", "[0, 1)", "-1"],
+        ),
+        (
+            r"**$a*b*c$**, $f'$, $Na^+$, $x > 0$, $n log n$, $\alpha $",
+            ["a*b*c", "f'", "Na^+", "x > 0", "n log n", r"\alpha"],
+        ),
+        (
+            r"$S_{三角形}$ $速度=路程/时间$ $5 \text{ per day}$",
+            ["S_{三角形}", "速度=路程/时间", r"5 \text{ per day}"],
+        ),
+        (r"$\left\{ x \right.$ and $$E = mc^2$$ and `$y$`", [r"\left\{ x \right.", "E = mc^2"]),
+        ("$$\nspeed is distance over time\n$$", ["\nspeed is distance over time\n"]),
+        (r"as shown \[1\], \[a+b\]", ["a+b"]),
+        ("|$P(A|B)$|b|\n|-|-|\n|$|x|$|$5|\n|$5|$6|\n|$\\|v\\|$|$a\\|b$|", ["P(A|B)", "|x|", r"\|v\|", "a|b"]),
+    ],
+)
+def test_formulas_are_found(text, expected):
+    assert formulas(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (r"\ce{H2O}", "H_{2}O"),
+        (r"\ce{2H2 + O2 -> 2H2O}", r"2H_{2}+O_{2}\xrightarrow{\quad}2H_{2}O"),
+        (
+            r"\ce{SO4^2- + Ba^{2+} <=> BaSO4 v}",
+            r"SO_{4}{}^{2-}+Ba{}^{2+}\xrightleftharpoons{\quad}BaSO_{4}\downarrow",
+        ),
+        (r"\ce{NO3-(aq)}", "NO_{3}{}^{-}(aq)"),
+        (r"\ce{CuSO4.5H2O}", r"CuSO_{4}\cdot5H_{2}O"),
+        (r"\ce{CH3-CH=CH2}", "CH_{3}{-}CH{=}CH_{2}"),
+        (r"\ce{A ->[\Delta][MnO2] B}", r"A\xrightarrow[MnO_{2}]{\Delta}B"),
+        (r"\ce{^{14}_{6}C}", "{}^{14}_{6}C"),
+        (r"\pu{1.2e3 kJ.mol-1}", r"1.2\times10^{3}\,kJ{\cdot}mol^{-1}"),
+    ],
+)
+def test_chemistry_is_spelled_out(source, expected):
+    (tex,) = formulas(f"${source}$")
+    assert re.sub(r"\\mathrm\{((?:[^{}]|\{[^{}]*\})*)\}", r"\1", tex).replace(" ", "") == expected
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        "# Install\n\n```bash\npip install x\n```\n\nThen:\n\n```\nrun\n```\nDone.",
+        "```bash\nls\n```",
+        "- Run\n  ```bash\n  ls\n  ```",
+        "# Notes\n\n## License",
+        "Intro\n```bash\n" + "echo a line\n" * 60 + "```\n" + "More text.\n" * 30 + "The end.",
+    ],
+)
+def test_fences_inside_a_markdown_fence_stay_inside(document, small_pieces):
+    drawn = "\n".join(StreamingMarkdown().of(f"```markdown\n{document}\n```\n\nThat is **all**."))
+    code = [found[1] for found in re.findall(r"^(`{3,})\n(.*?)\n\1$", drawn, re.DOTALL | re.MULTILINE)]
+    assert "\n".join(code) == document
+    assert drawn.endswith("<p>That is <strong>all</strong>.</p>")
+
+
+@pytest.mark.parametrize(
+    ("text", "start"),
+    [
+        ("Python هي لغة برمجة.", '<p dir="rtl">'),
+        ("השתמש ב Visual Studio Code", '<p dir="rtl">'),
+        ("The word שלום means peace.", "<p>"),
+        ("- Python\n- لغة سهلة", '<ul dir="rtl"><li>Python'),
+        ("> שלום עולם טוב\n>\n> Hello", '<blockquote dir="rtl"><p>שלום עולם טוב</p><p dir="ltr">'),
+    ],
+)
+def test_a_block_reads_the_way_of_most_of_its_words(text, start):
+    assert to_safe_markdown(text).startswith(start)
 
 
 def test_a_wide_table_is_not_padded_out_of_short_lines():

@@ -52,7 +52,8 @@ def served(browser):
             elem_id="chat", latex_delimiters=LATEX_DELIMITERS, allow_tags=False, buttons=["copy"]
         )
         gr.Button(elem_id="show").click(lambda: value, None, chatbot)
-    head = f"<style>{static('gradio_internals.css')}</style><script>{static('gradio_internals.js')}</script>"
+    styles = static("gradio_internals.css") + static("markdown.css")
+    head = f"<style>{styles}</style><script>{static('gradio_internals.js')}</script>"
     _, url, _ = demo.launch(prevent_thread_lock=True, quiet=True, head=head)
     try:
         yield browser.new_context(permissions=["clipboard-read", "clipboard-write"]), url, value
@@ -98,6 +99,52 @@ def test_markdown_and_maths_render(chat):
     assert piece.locator(".katex-display").count() == 2
     assert piece.locator(".katex-error").count() == 0
     assert piece.locator("pre").last.inner_text().strip() == "let half = `"
+
+
+def test_dollar_maths_and_chemistry_render(chat):
+    reactions = [
+        "H2O",
+        "2KClO3 ->[MnO2][\\Delta] 2KCl + 3O2 ^",
+        "[Cu(NH3)4]^2+ + SO4^{2-}(aq) <=> CuSO4*5H2O v",
+        "^{235}_{92}U <--> HC#CH <-> $x$ Na+ <- 1/2O2",
+        "2H2 + O2 =[点燃] 2H2O",
+        "C + O2 \\xlongequal{\\text{点燃}} CO2",
+    ]
+    text = "设 $f(x)=x^2$，$\\pu{8.3 J/(mol.K)}$\n\n|a|b|\n|-|-|\n|$P(A|B)$|$5|\n\n"
+    piece = chat.show([to_safe_markdown(text + "".join(rf"\(\ce{{{each}}}\) " for each in reactions))])
+    assert piece.locator(".katex").count() == 3 + len(reactions)
+    assert piece.locator(".katex-error, .katex [style*='#cc0000'], [mathcolor]").count() == 0
+    assert piece.locator("td annotation").all_text_contents() == ["P(A|B)"]
+
+
+def test_ticks_and_right_to_left_text(chat):
+    piece = chat.show([to_safe_markdown("- [x] done\n- [ ] not\n\nPython هي لغة `f(x);` برمجة.")])
+    assert [box.is_checked() for box in piece.get_by_role("checkbox").all()] == [True, False]
+    directions = piece.locator("li, p, code").evaluate_all(
+        "(all) => all.map((e) => getComputedStyle(e).direction)"
+    )
+    assert directions == ["ltr", "ltr", "rtl", "ltr"]
+
+
+def test_on_a_phone_wide_things_scroll_by_themselves(chat):
+    chat.page.set_viewport_size({"width": 390, "height": 844})
+    row = "|Infrastructure engineering|$120,000|2026-01-15|一个比较长的中文说明文字|\n"
+    wide = "\\frac{" + " + ".join("abcdefghijklmnopqrstuvwxyz") + "}{2}"
+    piece = chat.show([to_safe_markdown(f"|a|b|c|d|\n|-|-|-|-|\n{row}\n$${wide}$$\n\nSo ${wide}$ too.")])
+    piece.locator(".mc-long-formula .katex").wait_for()
+    broken = piece.locator("td").evaluate_all(
+        """(cells) => cells.flatMap((cell) => [...cell.textContent.matchAll(/[!-~]+/g)].filter((word) => {
+            const range = new Range();
+            range.setStart(cell.firstChild, word.index);
+            range.setEnd(cell.firstChild, word.index + word[0].length);
+            return range.getClientRects().length > 1;
+        }).map(String))"""
+    )
+    assert broken == []
+    scrolls = "(part) => { part.scrollLeft = 30; return part.scrollLeft > 0 }"
+    for selector in (".mc-table", ".mc-formula", ".mc-long-formula"):
+        assert piece.locator(selector).evaluate(scrolls), selector
+    assert not chat.page.locator(".bot-row .message-content").evaluate(scrolls)
 
 
 def test_code_shows_exactly(chat):

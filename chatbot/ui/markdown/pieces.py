@@ -26,9 +26,13 @@ class _Cut(NamedTuple):
 
 
 class StreamingMarkdown:
-    """The mended pieces of one message. All but the last stay the same while its text grows."""
+    """The mended pieces of one message. All but the last stay the same while its text grows.
 
-    def __init__(self) -> None:
+    In `typed` text, which is a person's own, a backslash or `&amp;` is never an escape.
+    """
+
+    def __init__(self, typed: bool = False) -> None:
+        self._typed = typed
         self._restart()
 
     def _restart(self) -> None:
@@ -57,7 +61,7 @@ class StreamingMarkdown:
 
     def _piece(self, text: str) -> str:
         at, lead, joint = self._cut
-        return plain(text) if at >= RICH_CHARS else render(lead + text, lead.count("\n"), joint)
+        return plain(text) if at >= RICH_CHARS else render(lead + text, lead.count("\n"), joint, self._typed)
 
     def _next_cut(self, window: str) -> _Cut | None:
         at, lead, _ = self._cut
@@ -103,6 +107,9 @@ def _lead(blocks: list[Token], lines: list[str], cut: int, open_ended: bool = Fa
             closed = token.content.count("\n") < end - start - 1
             if cut < end or not closed:
                 lead[start] = lines[start]
+                for first, last in token.meta.get("inner", ()):
+                    if first < cut <= last:
+                        lead[first] = f"{lines[first]} text"  # a bare one would read as the end
         elif open_ended:
             continue
         elif token.type == "list_item_open" and (markers := _MARKERS.match(lines[start])):

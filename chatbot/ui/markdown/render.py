@@ -11,10 +11,14 @@ from collections.abc import Sequence
 from markdown_it.token import Token
 
 from chatbot.ui.gradio_internals import LATEX_MARKER
+from chatbot.ui.markdown.chemistry import spelled_out
+from chatbot.ui.markdown.direction import RIGHT_TO_LEFT, set_directions
 from chatbot.ui.markdown.syntax import MAX_NESTING, parse
 
 MAX_PARSED_CHARS = 100_000
 _MAX_COLOURED_CHARS = 10_000  # colouring is not linear
+_SHORT_CELL_BYTES = 18  # a shorter cell stays on one line; a Chinese character counts as three
+_SHORT_FORMULA_CHARS = 40
 
 _ENTITIES = str.maketrans(
     {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"} | {c: f"&#{ord(c)};" for c in "$\\\n\r\t"}
@@ -22,6 +26,7 @@ _ENTITIES = str.maketrans(
 _DELIMITER = re.compile(r"(?<=&#36;)(?=&#36;)|(?<=&#92;)(?=[(\[])")
 _INDENT = re.compile(r"&#10;((?: |&#9;)*)")
 _LANGUAGE_NAME = re.compile(r" ?[\w+#-]{0,20} ?", re.ASCII)
+_TICK_BOX = re.compile(r"\[([ xX])\] ")
 _BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 _ADDRESS = re.compile(
     r"(https?://(?:[\w\-.~:/?#@!$&*+,;=%]|\([\w\-.,%]*\))*(?:[\w/=#]|\([\w\-.,%]*\)))", re.A
@@ -67,23 +72,29 @@ def plain(text: str) -> str:
     return f"<p>{_text(text)}</p>" if text.strip() else ""
 
 
-def render(text: str, reopened: int = 0, joint: str = "") -> str:
+def render(text: str, reopened: int = 0, joint: str = "", typed: bool = False) -> str:
     """`reopened` counts the first lines that only restate blocks begun in an earlier piece.
 
     `joint` is a class for a code block that they restate.
     """
-    tokens = parse(text)
+    tokens = parse(text, typed)
     if any(token.nesting > 0 and token.level >= MAX_NESTING - 1 for token in tokens):
         return plain(text)
     if not reopened and not any(token.content or token.type == "hr" for token in tokens):
         return plain(text)  # nothing but marks, such as "+" or "#"
+    if RIGHT_TO_LEFT.search(text):
+        set_directions(tokens)
     out: list[str] = []
     numbers: dict[int, str] = {}
     for index, token in enumerate(tokens):
         restated = bool(token.map and token.map[0] < reopened)
         if token.type == "inline":
+            if index > 1 and tokens[index - 2].type == "list_item_open":
+                out.append(_take_tick_box(token))
             out.append(_inline(token.children or [], in_cell=tokens[index - 1].tag in ("td", "th")))
         elif token.type in ("fence", "code_block"):
+            if restated and token.map:  # the fences that were open inside it
+                token.content = token.content.split("\n", reopened - token.map[0] - 1)[-1]
             code = _code(token)
             if restated:
                 code = f'<div class="continued {joint}">{code}</div>' if token.content else ""
@@ -100,7 +111,12 @@ def render(text: str, reopened: int = 0, joint: str = "") -> str:
                 numbers.pop(token.level + 1, None)
             if restated and token.tag in ("li", "table"):
                 token.attrs["class"] = "continued"
-            out.append(_tag(token))
+            elif (
+                token.type in ("td_open", "th_open")
+                and len(tokens[index + 1].content.encode()) > _SHORT_CELL_BYTES
+            ):
+                token.attrs["class"] = "mc-wraps"
+            out.append(_table_tag(token) if token.tag == "table" else _tag(token))
         if token.level == 0 and token.nesting <= 0:
             out.append("\n\n")  # Gradio redraws only the blocks that changed
     return "".join(out).strip("\n")
@@ -119,6 +135,25 @@ def _text(text: str) -> str:
 def _tag(token: Token) -> str:
     attributes = "".join(f' {name}="{_escape(str(value))}"' for name, value in token.attrs.items())
     return f"</{token.tag}>" if token.nesting < 0 else f"<{token.tag}{attributes}>"
+
+
+def _table_tag(token: Token) -> str:
+    if token.nesting < 0:
+        return "</table></div>"
+    direction = (
+        f' dir="{token.attrs.pop("dir")}"' if "dir" in token.attrs else ""
+    )  # it scrolls from that side
+    return f'<div class="mc-table" tabindex="0"{direction}>{_tag(token)}'
+
+
+def _take_tick_box(item: Token) -> str:
+    first = item.children[0] if item.children else None
+    box = _TICK_BOX.match(item.content)
+    if not (box and first and first.content.startswith(box[0])):
+        return ""
+    first.content = first.content[box.end() :]
+    label, checked = _escape(item.content[box.end() :][:80]), "" if box[1] == " " else " checked"
+    return f'<input type="checkbox" class="mc-tick" aria-label="{label}" disabled{checked}>'
 
 
 def _link(address: str, html: str) -> str:
@@ -151,9 +186,14 @@ def _inline(tokens: Sequence[Token], in_cell: bool) -> str:
 
 
 def _formula(source: str) -> str:
-    if _COSTLY_MATHS.search(source):
+    tex = spelled_out(source[2:-2])
+    if _COSTLY_MATHS.search(tex):
         return f"<code>{_escape(source)}</code>"
-    return f"<span>{source[:2]}{_escape(source[2:-2])}{source[-2:]}</span>"
+    if source[1] != "(":
+        scrolls = ' class="mc-formula" tabindex="0"'
+    else:
+        scrolls = ' class="mc-long-formula"' if len(tex) > _SHORT_FORMULA_CHARS else ""
+    return f"<span{scrolls}>{source[:2]}{_escape(tex)}{source[-2:]}</span>"
 
 
 def _code(token: Token) -> str:

@@ -2,11 +2,14 @@
 
 import re
 from functools import cache
+from itertools import zip_longest
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock, lheading, table
-from markdown_it.rules_inline import StateInline, emphasis, strikethrough
+from markdown_it.rules_block import StateBlock, fence, lheading
 from markdown_it.token import Token
+
+from chatbot.ui.markdown.inline import backslash, character_reference, maths, stress
+from chatbot.ui.markdown.maths import DELIMITED, formula_at
 
 LATEX_DELIMITERS: list[dict[str, str | bool]] = [
     {"left": "$$", "right": "$$", "display": True},
@@ -16,16 +19,13 @@ LATEX_DELIMITERS: list[dict[str, str | bool]] = [
 MAX_NESTING = 16  # the parser drops whatever lies deeper
 MAX_MATHS_LINES = 60
 
-# A formula holds neither code nor its own opener, so a failed search ends at the next one.
-_MATHS = re.compile(
-    r"\$\$(?:\\[^`]|\$(?!\$)|[^\\$`])++\$\$"
-    r"|\\\[(?:\\[^\[\]`]|[^\\`])++\\\]"
-    r"|\\\((?:\\[^()`]|[^\\`])++\\\)"
-)
-_CELL = re.compile(rf"(?:`[^`]*`|{_MATHS.pattern}|\\.?|[^|])*+\|")
-_RUN = re.compile(r"\*+|_+|~+")
-_DUNDER = re.compile(r"__[a-z][a-z0-9_]{0,40}__")
-_BEFORE_EMPHASIS = "*_~([\"'>—“‘（【《「，。：；！？、"
+_MARKDOWN_FENCE = re.compile(r"(`{3,}+|~{3,}+)( ?(?:markdown|mdx?))", re.IGNORECASE)
+_RULE = re.compile(r"\|?+(?:\s*+:?-++:?\s*+(?:\||$))++")
+_ALIGN = {(":", ":"): "center", (":", "-"): "left", ("-", ":"): "right"}
+_BAR = re.compile(r"(?<!\\)\|")
+_OUTER_BARS = re.compile(r"^\||(?<!\\)\|$")
+_CELL_MARK = re.compile(r"`[^`]*`|\\.?|\$+|\|")
+_NORM_OR_BAR = re.compile(r"((?:(?<=\$)|(?<=\\\())\\\|[^|$`]{1,100}\\\|)|\\\|")  # $\|x\|$ stays a norm
 _INTERRUPTS = ["paragraph", "blockquote", "list"]
 
 
@@ -39,19 +39,21 @@ class _Parser(MarkdownIt):
 def _parser() -> MarkdownIt:
     parser = _Parser("js-default", {"maxNesting": MAX_NESTING})
     # Each of these would swallow characters.
-    parser.disable(["reference", "entity", "autolink", "newline", "strikethrough"])
+    parser.disable(["reference", "autolink", "newline", "strikethrough"])
     parser.inline.ruler2.enable("strikethrough")
-    parser.inline.ruler.before("escape", "maths", _maths)
-    parser.inline.ruler.at("escape", _backslash)
-    parser.inline.ruler.at("emphasis", _emphasis)
+    parser.inline.ruler.before("escape", "maths", maths)
+    parser.inline.ruler.at("escape", backslash)
+    parser.inline.ruler.at("entity", character_reference)
+    parser.inline.ruler.at("emphasis", stress)
     parser.block.ruler.before("table", "maths", _maths_block, {"alt": _INTERRUPTS})
     parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})
+    parser.block.ruler.at("fence", _fence, {"alt": _INTERRUPTS})
     parser.block.ruler.at("lheading", _underlined_heading)
     return parser
 
 
-def parse(text: str) -> list[Token]:
-    return _parser().parse(text)
+def parse(text: str, typed: bool) -> list[Token]:
+    return _parser().parse(text, {"typed": typed})
 
 
 def outline(text: str) -> list[Token]:
@@ -59,53 +61,6 @@ def outline(text: str) -> list[Token]:
     tokens: list[Token] = []
     _parser().block.parse(text, _parser(), {}, tokens)
     return tokens
-
-
-def _maths(state: StateInline, silent: bool) -> bool:
-    found = _MATHS.match(state.src, state.pos, state.posMax)
-    if not found:
-        return False
-    if not silent:
-        state.push("maths", "", 0).content = found[0]
-    state.pos = found.end()
-    return True
-
-
-def _backslash(state: StateInline, silent: bool) -> bool:
-    """A backslash disarms the mark after it, but still shows: it may belong to a path or a pattern."""
-    if state.src[state.pos] != "\\":
-        return False
-    end = min(state.pos + 2, state.posMax)
-    if not silent:
-        state.pending += state.src[state.pos : end]
-    state.pos = end
-    return True
-
-
-def _emphasis(state: StateInline, silent: bool) -> bool:
-    """The standard rules, with our own view of which marks can open and close."""
-    run = None if silent else _RUN.match(state.src, state.pos, state.posMax)
-    if not run:
-        return False
-    if name := _DUNDER.match(state.src, state.pos, state.posMax):
-        state.pending += name[0]
-        state.pos = name.end()
-        return True
-    before = state.src[run.start() - 1] if run.start() else " "
-    after = state.src[run.end()] if run.end() < state.posMax else " "
-    known = len(state.delimiters)
-    if not (strikethrough.tokenize(state, silent) or emphasis.tokenize(state, silent)):
-        return False
-    opens = not after.isspace()
-    closes = not before.isspace() and before not in "([{/"
-    if len(run[0]) == 1 or run[0][0] == "_":  # not 2*3*4, 长*宽*高, src/*.py or snake_case
-        opens &= before.isspace() or before in _BEFORE_EMPHASIS
-        closes &= not after.isalnum() and after != "("
-    else:  # not x**2, but Chinese has no spaces to put around bold
-        opens &= not ((before + after).isascii() and (before.isalnum() or before in ")]/"))
-    for delimiter in state.delimiters[known:]:
-        delimiter.open, delimiter.close = opens, closes
-    return True
 
 
 def _line(state: StateBlock, number: int) -> str:
@@ -125,7 +80,7 @@ def _maths_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
             break
     source = "\n".join(lines)
     arriving = start + len(lines) == end and all(lines) and "`" not in source
-    if not (arriving or _MATHS.match(source)):
+    if not (arriving or DELIMITED.match(source)):
         return False
     if not silent:
         state.line = start + len(lines)
@@ -136,35 +91,101 @@ def _maths_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     return True
 
 
+def _fence(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Models put fences inside a Markdown fence of the same length, where the first end would end both."""
+    opener = _MARKDOWN_FENCE.fullmatch(_line(state, start))
+    if silent or not opener or state.is_code_block(start):
+        return fence(state, start, end, silent)
+    inner: list[list[int]] = []  # the first and last line of each
+    depth: list[list[int]] = []
+    number, closed = start + 1, False
+    while number < end and not closed and (state.isEmpty(number) or state.sCount[number] >= state.blkIndent):
+        line = _line(state, number)
+        if line.startswith(opener[1]) and not state.is_code_block(number):
+            info = line.lstrip(line[0])
+            opens = line[0] not in info if info else not depth and _is_announced(state, number, end)
+            if opens:
+                depth.append([number, end])
+                inner.append(depth[-1])
+            elif not info and depth:
+                depth.pop()[1] = number
+            else:
+                closed = not info
+        number += 1
+    state.line = number
+    token = state.push("fence", "code", 0)
+    token.markup, token.info, token.map, token.meta = opener[1], opener[2], [start, number], {"inner": inner}
+    token.content = state.getLines(start + 1, number - closed, state.sCount[start], True)
+    return True
+
+
+def _is_announced(state: StateBlock, line: int, end: int) -> bool:
+    """A fence with no language opens a block if a colon or heading leads to it and text follows at once."""
+    before = _line(state, line - 1) or _line(state, line - 2)
+    return (
+        (before.endswith((":", "：")) or before.startswith("#"))
+        and line + 1 < end
+        and not state.isEmpty(line + 1)
+    )
+
+
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """The standard rule drops the cells that a row has too many, as with a `|` in code or maths."""
-    known = len(state.tokens)
-    if not table(state, start, end, True):
+    """The standard rule takes a `|` in code or maths for a border, and drops the cells left over."""
+    if start + 1 >= end or "|" not in (head := _line(state, start)) or state.is_code_block(start):
+        return False
+    rule = _line(state, start + 1)
+    outside = state.sCount[start + 1] < state.blkIndent
+    if outside or "|" not in rule or rule.startswith("- ") or not _RULE.fullmatch(rule):
+        return False
+    aligns = [_ALIGN.get((cell[0], cell[-1])) for cell in _cells(rule, 0)]
+    if len(_cells(head, len(aligns))) != len(aligns):
         return False
     if silent:
         return True
-    # The rule pads short rows, so each must have a character for every second column: that bounds the work.
-    least = _line(state, start + 1).count("|") // 2
-    stop = start + 2
-    while stop < end and len(_line(state, stop)) >= max(least, 1) and not _ends_table(state, stop, end):
+    # Short rows are padded, so each must have a character for every second column: that bounds the work.
+    stop, least = start + 2, max(len(aligns) // 2, 1)
+    while stop < end and len(_line(state, stop)) >= least and not _ends_table(state, stop, end):
         stop += 1
-    end = stop
-    table(state, start, end, False)
-    cells: list[Token] = []
-    for token in reversed(state.tokens[known:]):
-        if token.type == "inline":
-            cells.insert(0, token)
-        elif token.type == "tr_open" and token.map:
-            row = _line(state, token.map[0]).removeprefix("|")
-            row += "" if row.endswith("|") and not row.endswith("\\|") else " |"
-            if row.count("|") - row.count("\\|") > len(cells):
-                at = 0
-                for cell in cells:
-                    found = None if cell is cells[-1] else _CELL.match(row, at)
-                    stop = found.end() if found else len(row)
-                    cell.content, at = row[at : stop - 1].strip().replace("\\|", "|"), stop
-            cells = []
+    state.push("table_open", "table", 1).map = [start, stop]
+    for part, tag, lines in (
+        ("thead", "th", range(start, start + 1)),
+        ("tbody", "td", range(start + 2, stop)),
+    ):
+        if lines:
+            state.push(f"{part}_open", part, 1).map = [lines.start, lines.stop]
+            for number in lines:
+                _row(state, number, tag, aligns)
+            state.push(f"{part}_close", part, -1)
+    state.push("table_close", "table", -1)
+    state.line = stop
     return True
+
+
+def _row(state: StateBlock, number: int, tag: str, aligns: list[str | None]) -> None:
+    cells, last = _cells(_line(state, number), len(aligns)), len(aligns) - 1
+    state.push("tr_open", "tr", 1).map = [number, number + 1]
+    for align, cell in zip_longest(aligns, [*cells[:last], "|".join(cells[last:])], fillvalue=""):
+        state.push(f"{tag}_open", tag, 1).attrs = {"style": f"text-align:{align}"} if align else {}
+        inline = state.push("inline", "", 0)
+        inline.content, inline.children = _NORM_OR_BAR.sub(lambda found: found[1] or "|", cell), []
+        state.push(f"{tag}_close", tag, -1)
+    state.push("tr_close", "tr", -1)
+
+
+def _cells(row: str, columns: int) -> list[str]:
+    """Bars in code and formulas are spared only in a row that has too many: `|$|a|$|` is three cells."""
+    row = _OUTER_BARS.sub("", row)
+    cells = _BAR.split(row)
+    if len(cells) > columns:
+        cells, begun, at = [], 0, 0
+        while found := _CELL_MARK.search(row, at):
+            formula = formula_at(row, found.start(), len(row))
+            at = formula.end if formula else found.end()
+            if found[0] == "|":
+                cells.append(row[begun : found.start()])
+                begun = at
+        cells.append(row[begun:])
+    return [cell.strip() for cell in cells]
 
 
 def _ends_table(state: StateBlock, line: int, end: int) -> bool:
