@@ -8,20 +8,13 @@ import pytest
 
 from chatbot.service import Service
 from chatbot.tools.tool import from_langchain
+from chatbot.ui.views.tools import tool_folds, tool_results
 from tests.support.apps import until
 from tests.support.chats import is_summary, text_of
 from tests.support.standin import Reply
-from tests.support.tools import dump, hang
+from tests.support.tools import calling, dump, hang, result
 
 EXTRA = [from_langchain(dump), from_langchain(hang)]
-
-
-def calling(name, **arguments):
-    return Reply(tool_calls=[(name, json.dumps(arguments))])
-
-
-def result(server):
-    return server.requests[-1].body["messages"][-1]["content"]
 
 
 def test_tools_are_off_by_default_and_their_cost_is_known(chats, server):
@@ -90,6 +83,25 @@ def test_a_tools_error_goes_back_to_the_model(chats, server, call, says):
     assert chats(EXTRA, tools=True).send("Go").error is None
     assert result(server).startswith("Error") and says in result(server)
     json.loads(server.requests[-1].body["messages"][-2]["tool_calls"][0]["function"]["arguments"])
+
+
+def test_every_tool_has_a_time_limit(chats, server):
+    server.script(calling("hang"), Reply("Never mind."))
+    assert chats(EXTRA, tools=True, tool_seconds=0.05).send("Go").answer == "Never mind."
+    assert result(server) == "Error: the tool timed out: it gave no answer in 0.05 s"
+
+
+def test_each_fold_has_its_own_result_when_a_server_reuses_an_id(chats, server):
+    for expression in ("6*7", "1/0", "2+3"):
+        function = {"name": "calculator", "arguments": json.dumps({"expression": expression})}
+        call = {"index": 0, "id": "call_0", "type": "function", "function": function}
+        server.script(Reply(chunks=[{"tool_calls": [call]}], finish="tool_calls"))
+    chat = chats(tools=True)
+    assert chat.send("Go").error is None
+    shown = chat.now.messages
+    folds = [fold for message in shown for fold in tool_folds(message, tool_results(message, shown), "en")]
+    assert [fold["content"][0]["text"].split("→ ")[1][:2] for fold in folds] == ["42", "Er", "5<"]
+    assert ["failed" in fold["metadata"]["title"] for fold in folds] == [False, True, False]
 
 
 def test_search_finds_this_conversation_only(chats, server):
