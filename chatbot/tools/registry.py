@@ -27,7 +27,7 @@ class ToolRegistry:
         self.servers = McpServers(settings, is_public, self._own)
 
     def schemas(self, session: Session, files: Sequence[Attachment]) -> tuple[JsonObject, ...]:
-        with_files = any(not file.inline for file in files)
+        with_files = any(file.by_tool for file in files)
         return tuple(tool.schema for tool in self._own.values() if with_files or tool is not READ_FILE)
 
     def server_schemas(self, options: SessionOptions) -> tuple[JsonObject, ...]:

@@ -23,6 +23,13 @@ def note(event):
         print(event, file=events)
 
 
+def freeze():
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
+    note("frozen")
+    time.sleep(300)
+
+
 @server.tool()
 def add(a: int, b: int, why: str = "") -> int:
     """Add two numbers."""
@@ -66,10 +73,7 @@ async def misbehave(how: str) -> str:
         finally:
             note("cancelled")
     if how == "freeze":
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
-        note("frozen")
-        time.sleep(300)
+        freeze()
     if how == "die":
         os._exit(1)
     while how in ("babble", "chatter"):

@@ -140,7 +140,7 @@ def test_in_public_only_an_opened_server_is_there(chats, server, use, tmp_path):
     assert list(statuses(chat)) == ["ours"]
     chat.do(Service.set_options, {"tool_servers": {"mine": True}})
     assert "no tool named add" in use(chat, "add", a=1, b=1)
-    assert "given" in offered(server) and events(tmp_path) == []
+    assert "ours__given" in offered(server) and events(tmp_path) == []
 
 
 def test_a_call_waits_for_a_yes(chats, server, use, tmp_path, monkeypatch):
