@@ -10,7 +10,7 @@ from sqlalchemy import Column, Connection, MetaData, String, Table, insert, insp
 from chatbot.errors import SetupError
 from chatbot.store import tables
 
-HEAD = "0001"
+HEAD = "0002"
 _LOCK = 0x6D657465
 _STAMP = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
@@ -32,13 +32,13 @@ def upgrade(connection: Connection) -> None:
             connection.connection.cursor().execute(f"SELECT RELEASE_LOCK('{_LOCK}')")
 
 
-def migrate(connection: Connection) -> None:
+def migrate(connection: Connection, revision: str = "head") -> None:
     from alembic import command, config, util
 
     setup = config.Config(attributes={"connection": connection})
     setup.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     try:
-        command.upgrade(setup, "head")
+        command.upgrade(setup, revision)
     except util.CommandError:
         raise SetupError("CHATBOT_DATABASE_URL: a newer release or another app wrote this database") from None
 
