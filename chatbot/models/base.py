@@ -6,12 +6,12 @@ import time
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Generator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.chat_models import agenerate_from_stream
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_openai_messages
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -19,40 +19,18 @@ from pydantic import Field, InstanceOf
 
 from chatbot.models.cancellation import note_sent, start_call
 from chatbot.models.dialect import Dialect
+from chatbot.models.request_body import CallOptions, request_body, to_openai
 from chatbot.models.server_errors import Cause, ErrorReporter, Fault
 from chatbot.models.stream_parser import StreamParser
-from chatbot.records import ChatMessage, JsonObject
+from chatbot.models.think_tags import ThinkSplitter
+from chatbot.records import JsonObject
 
-ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
+__all__ = ["CallOptions", "Delta", "StreamingModel", "read_blocking", "to_openai"]
+
+BILL_SECONDS = 15  # the longest wait for usage, once a reply has finished
 
 # A delta, a finish reason and usage, as plain values in OpenAI's form.
 Delta = tuple[JsonObject, str | None, Any]
-
-
-@dataclass(frozen=True)
-class CallOptions:
-    """What may be bound to a model."""
-
-    max_tokens: int | None = None
-    temperature: float | None = None
-    thinking_budget: int = 0  # 0 turns thinking off
-    tools: list[JsonObject] | None = None
-    tool_choice: str | None = None
-    stop: list[str] | None = None
-
-    @property
-    def most_output(self) -> int | None:
-        return self.max_tokens and self.max_tokens + self.thinking_budget
-
-    def fields(self, limit_field: str = "max_tokens", dashscope: bool = False) -> JsonObject:
-        """As request fields. Only DashScope bounds thinking apart from the reply."""
-        fields: JsonObject = {"temperature": self.temperature, "tools": self.tools or None, "stop": self.stop}
-        fields["tool_choice"] = self.tool_choice if self.tools else None
-        fields[limit_field] = self.max_tokens if dashscope else self.most_output
-        if dashscope:
-            fields["enable_thinking"] = self.thinking_budget > 0
-            fields["thinking_budget"] = self.thinking_budget or None
-        return {name: value for name, value in fields.items() if value is not None}
 
 
 class StreamingModel(BaseChatModel):
@@ -62,7 +40,7 @@ class StreamingModel(BaseChatModel):
     pace: Callable[[], float] = Field(exclude=True, repr=False)
     dialect: InstanceOf[Dialect] = Field(default_factory=Dialect, exclude=True, repr=False)
     stall_seconds: float | None = None
-    stall_is_set: bool = False  # by the owner, so it holds even where silence is expected
+    stall_is_set: bool = True  # by the owner, so it holds even where silence is expected
     deadline_seconds: float | None = None
     reporter: InstanceOf[ErrorReporter] = Field(default_factory=ErrorReporter, exclude=True, repr=False)
 
@@ -70,35 +48,69 @@ class StreamingModel(BaseChatModel):
     async def _call(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:
         """Make one call, and put what arrives in `parser`."""
 
+    def body(self, messages: list[BaseMessage], options: CallOptions) -> JsonObject:
+        """The request as it would be sent now, in OpenAI's form."""
+        return request_body(self.model_name, messages, options, self.dialect)
+
+    def _works_in_silence(self, options: CallOptions, parser: StreamParser) -> bool:
+        """Whether a long silence is to be expected at this point."""
+        return False
+
     async def _astream(
-        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **given: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        parser = StreamParser()
-        note_sent(True)
-        call = start_call(self._call(messages, CallOptions(stop=stop, **options), parser))
+        options = CallOptions(stop=stop, **given)
+        asked = next((each for each in reversed(messages) if each.type == "human"), None)
+        splitter = ThinkSplitter(self.dialect.opens_think, bool(asked and "think>" in asked.text))
+        parser = StreamParser(splitter)
+        parser.model_name = self.model_name
+        deadline = time.monotonic() + (self.deadline_seconds or inf)
+        call = start_call(self._send(messages, options, parser))
         call.add_done_callback(lambda _: parser.heard.set())
         error: BaseException | None = None
         try:
             while not call.done():
-                if not parser.heard.is_set():
-                    async with asyncio.timeout(self.stall_seconds):
-                        await parser.heard.wait()
-                elif chunk := parser.take():
+                await self._hear(options, parser, deadline)
+                if not call.done() and (chunk := parser.take()):
                     due = time.monotonic() + self.pace()
                     yield ChatGenerationChunk(message=chunk)
                     await asyncio.wait([call], timeout=due - time.monotonic())
             if not call.cancelled():
                 error = call.exception() or Fault(Cause.CUT_OFF, "the stream has no finish reason")
-        except TimeoutError:
-            error = Fault(Cause.STALLED)
+        except Fault as fault:
+            error = fault
         finally:
             if call.cancel():
                 await asyncio.wait([call])
-        if chunk := parser.take(last=True):
+        chunk = parser.take(last=True)
+        if splitter.was_open is not None:
+            self.dialect.opens_think = splitter.was_open
+        if chunk:
             yield ChatGenerationChunk(message=chunk)
         # After a finish reason the reply is whole, whatever became of the connection.
         if error and not parser.finish:
-            raise self.reporter.report(error, self.model_name, self.stall_seconds, parser.answered)
+            billed = parser.answered or parser.usage is not None
+            raise self.reporter.report(parser.fault or error, self.model_name, billed)
+
+    async def _send(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:
+        note_sent(True)
+        await self._call(messages, options, parser)
+
+    async def _hear(self, options: CallOptions, parser: StreamParser, deadline: float) -> None:
+        """Wait for a sign of life."""
+        stall, left = self.stall_seconds or inf, deadline - time.monotonic()
+        if parser.finish or parser.fault:
+            stall = min(stall, BILL_SECONDS)
+        elif not self.stall_is_set and self._works_in_silence(options, parser):
+            stall = inf
+        if left > 0 and not parser.heard.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if min(stall, left) == inf else min(stall, left)):
+                    await parser.heard.wait()
+        if left <= 0 or not parser.heard.is_set():
+            if stall < left:
+                raise Fault(Cause.STALLED, seconds=stall)
+            raise Fault(Cause.DEADLINE, seconds=self.deadline_seconds)
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **options: Any
@@ -112,19 +124,6 @@ class StreamingModel(BaseChatModel):
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[Any, AIMessage]:
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **options)
-
-
-def to_openai(message: BaseMessage) -> ChatMessage:
-    """A message in OpenAI's form. Calls go verbatim, since they were counted that way."""
-    calls = message.additional_kwargs.get("tool_calls")
-    if message.type not in ROLES or (not calls and getattr(message, "tool_calls", None)):
-        return convert_to_openai_messages([message])[0]
-    result: ChatMessage = {"role": ROLES[message.type], "content": message.content}
-    if calls:
-        result["tool_calls"] = calls
-    if isinstance(message, ToolMessage):
-        result["tool_call_id"] = message.tool_call_id
-    return result
 
 
 async def read_blocking(deltas: Generator[Delta, None, None], parser: StreamParser) -> None:

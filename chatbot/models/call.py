@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from langchain_core.runnables import Runnable
 
 MAX_CALLS_PER_ROUND = 32
+# A stored call's key for what the server put on the "call", its "function" and, with the first, the "message"
+ATTACHED = "attached"
 
 
 @dataclass(slots=True)
@@ -24,6 +26,7 @@ class ToolCall:
     id: str = ""
     name: str = ""
     arguments: str = ""
+    attached: JsonObject | None = None
 
 
 class CallOutput:
@@ -64,6 +67,9 @@ class CallOutput:
         return [each for each in self._requested.values() if each.name][:MAX_CALLS_PER_ROUND]
 
     def add(self, chunk: Any) -> None:
+        if chunk.additional_kwargs.get("revised"):  # it holds all the text and reasoning again
+            self.content = self.reasoning = ""
+            self._counts = RunningCount(self._counter), RunningCount(self._counter), self._counts[2]
         if text := str(chunk.text):
             self.content += text
             self._counts[0].add(text)
@@ -80,6 +86,8 @@ class CallOutput:
             )
             requested.arguments += part["args"] or ""
             self._counts[2].add((part["name"] or "") + (part["args"] or ""))
+        for index, attached in chunk.additional_kwargs.get(ATTACHED, {}).items():
+            self._requested[index].attached = attached
         self.usage = chunk.usage_metadata or self.usage
         if cost := chunk.response_metadata.get("cost"):
             self.reported_cost = Decimal(cost), chunk.response_metadata["currency"]
@@ -96,6 +104,8 @@ class CallOutput:
             key = each.id if each.id and each.id not in calls else f"call_{call_id}_{index}"
             sound = each.arguments and parse_arguments(each.arguments) is not None
             calls[key] = _openai_call(key, each.name, each.arguments if sound else "{}")
+            if each.attached:
+                calls[key][ATTACHED] = each.attached
         return list(calls.values())
 
 

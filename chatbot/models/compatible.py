@@ -5,8 +5,10 @@ It is aiohttp and not the OpenAI SDK because it reads a stream with half the CPU
 
 import asyncio
 import json
+import logging
 import ssl
 from contextlib import suppress
+from ipaddress import ip_address
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -14,18 +16,24 @@ import aiohttp
 import certifi
 from langchain_core.messages import BaseMessage
 from pydantic import Field, InstanceOf
-from pydantic_core import from_json
 from yarl import URL
 
-from chatbot.models.base import CallOptions, StreamingModel, to_openai
-from chatbot.models.server_errors import Cause, Fault, refusal
+from chatbot.models.answers import read_answer
+from chatbot.models.base import StreamingModel
+from chatbot.models.cancellation import note_sent
+from chatbot.models.dialect import Dialect
+from chatbot.models.lessons import Lesson, lessons
+from chatbot.models.request_body import CallOptions, request_body
+from chatbot.models.server_errors import Cause, Fault
 from chatbot.models.stream_parser import StreamParser
 from chatbot.records import JsonObject
 
-MAX_LINE_BYTES = 16 << 20
-MAX_ERROR_BYTES = 64 << 10
+log = logging.getLogger(__name__)
+
+MAX_LESSONS = 6  # in one call; each answers a different refusal
 CONNECT_SECONDS = 10
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
+LOCAL_DOMAINS = (".local", ".localhost", ".lan", ".internal", ".home.arpa")
 
 
 class Client:
@@ -34,7 +42,8 @@ class Client:
     def __init__(self, base_url: str, key: str, stall_seconds: float) -> None:
         base = URL(base_url)
         self.url = base.with_path(base.path.rstrip("/") + "/chat/completions", keep_query=True)
-        self._headers = {"Content-Type": "application/json", "Accept": "text/event-stream"}
+        self.is_local = _is_local(base.host or "")
+        self._headers = {"Content-Type": "application/json", "Accept": "text/event-stream, application/json"}
         if key:
             self._headers["Authorization"] = f"Bearer {key}"
         # Shorter than a stall, so that a host that never answers is known to have cost nothing.
@@ -78,108 +87,74 @@ class Client:
         if loop not in self._sessions:
             connector = aiohttp.TCPConnector(limit=0, ssl=self._tls, keepalive_timeout=50)
             jar = aiohttp.DummyCookieJar()
-            session = aiohttp.ClientSession(connector=connector, timeout=self._timeout, cookie_jar=jar)
+            trace = aiohttp.TraceConfig()
+            trace.on_request_headers_sent.append(_on_sent)
+            session = aiohttp.ClientSession(
+                connector=connector, timeout=self._timeout, cookie_jar=jar, trace_configs=[trace]
+            )
             self._sessions[loop] = session, loop.create_task(keep())
         return self._sessions[loop][0]
 
 
+async def _on_sent(*_: Any) -> None:
+    note_sent(True)
+
+
+def _is_local(host: str) -> bool:
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(LOCAL_DOMAINS)
+
+
 class CompatibleModel(StreamingModel):
     client: InstanceOf[Client] = Field(exclude=True, repr=False)
-    dashscope: bool = False
 
     @property
     def _llm_type(self) -> str:
         return "openai-compatible"
 
-    def body(self, messages: list[BaseMessage], options: CallOptions) -> JsonObject:
-        is_openai = f".{self.client.url.host}".endswith(".api.openai.com")
-        return {
-            "model": self.model_name,
-            "messages": [to_openai(message) for message in messages],
-            "stream": True,
-            "stream_options": {"include_usage": True},
-            **options.fields("max_completion_tokens" if is_openai else "max_tokens", self.dashscope),
-        }
+    def _works_in_silence(self, options: CallOptions, parser: StreamParser) -> bool:
+        dialect = self.dialect
+        if dialect.slow_start or self.client.is_local:
+            return not parser.answered or bool(
+                options.tools
+            )  # it may hold a tool call back until it is whole
+        thinks_unseen = (dialect.thinks or options.thinking_budget > 0) and not dialect.budget_field
+        return not parser.answered and (thinks_unseen or "stream" in dialect.omit)
+
+    async def _send(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:
+        await self._call(messages, options, parser)  # the client knows when the request has left
 
     async def _call(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:
-        async with await self.client.post(self.body(messages, options)) as response:
-            # Some servers stream under a plain content type, so only a page or a JSON value is ruled out.
-            if response.status != 200 or response.content_type in ("application/json", "text/html"):
-                raise await _refusal(response)
+        """A refusal costs nothing, so one that names its reason is met with a changed request."""
+        dialect, tried = self.dialect, [self.body(messages, options)]
+        learned: Lesson = {}
+        try:
+            while fault := await self._try(tried[-1], dialect, parser):
+                for lesson in lessons(fault, tried[-1], dialect) if len(tried) <= MAX_LESSONS else ():
+                    changed = dialect.model_copy(update=lesson)
+                    if (body := request_body(self.model_name, messages, options, changed)) not in tried:
+                        dialect, learned = changed, learned | lesson
+                        tried.append(body)
+                        break
+                else:
+                    raise fault
+        finally:
+            # Only what worked is remembered.
+            if learned and (parser.answered or parser.finish):
+                log.info("The server of %s wants %s", self.model_name, learned)
+                for name, value in learned.items():
+                    setattr(self.dialect, name, value)
+
+    async def _try(self, body: JsonObject, dialect: Dialect, parser: StreamParser) -> Fault | None:
+        """Gives a refusal, and raises any other fault."""
+        async with await self.client.post(body) as response:
             try:
-                await _read(response.content, parser)
-            except (aiohttp.ClientError, OSError) as error:
-                raise Fault(Cause.CUT_OFF, f"{type(error).__name__}: {error}") from None
-            if not (parser.answered or parser.finish or response.content_type == "text/event-stream"):
-                raise Fault(Cause.NOT_A_STREAM, response.content_type)
-            # A connection can be used again only once its body has ended, which follows [DONE] closely.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(0.02):
-                    await response.content.wait_eof()
-
-
-async def _read(content: aiohttp.StreamReader, parser: StreamParser) -> None:
-    """Server-sent events, one JSON value on each `data:` line."""
-    rest = bytearray()
-    while True:
-        data = await content.readany()
-        ended = not data
-        if rest:
-            rest += data
-            if len(rest) > MAX_LINE_BYTES:
-                raise Fault(Cause.NOT_A_STREAM, "a line is too long")
-            if not ended and b"\n" not in data:
-                continue
-            data = bytes(rest)
-        lines = data.split(b"\n")
-        if rest or lines[-1]:
-            rest[:] = b"" if ended else lines.pop()
-        for line in lines:
-            if line.startswith(b"data:"):
-                if _event(line[5:], parser):
-                    return
-            elif line.startswith(b"error:"):  # llama.cpp
-                raise refusal(None, _parsed(line[6:]))
-        if ended:
-            return
-
-
-def _event(data: bytes, parser: StreamParser) -> bool:
-    """True when it is the last."""
-    try:
-        event = from_json(data)
-    except ValueError:
-        if data.strip() in (b"", b"[DONE]"):
-            return bool(data.strip())
-        event = _parsed(data)  # the fast parser refuses half of an emoji
-    if not isinstance(event, dict):
-        raise Fault(Cause.CUT_OFF, event)
-    choices = event.get("choices")
-    if event.get("error") or (not choices and event.get("message")):
-        raise refusal(None, event)
-    if choices:
-        parser.add(choices[0].get("delta") or {}, choices[0].get("finish_reason"))
-    if usage := event.get("usage"):
-        parser.bill(usage)
-    return False
-
-
-async def _refusal(response: aiohttp.ClientResponse) -> Fault:
-    data = b""
-    with suppress(aiohttp.ClientError, OSError):  # the status says enough
-        async with asyncio.timeout(2):
-            while part := await response.content.read(MAX_ERROR_BYTES - len(data)):
-                data += part
-    body = _parsed(data)
-    if response.status != 200:
-        return refusal(response.status, body, response.headers.get("Retry-After"))
-    is_error = isinstance(body, dict) and (body.get("error") or body.get("code"))
-    return refusal(None, body) if is_error else Fault(Cause.NOT_A_STREAM, response.content_type)
-
-
-def _parsed(data: bytes) -> Any:
-    text = data.decode(errors="replace")
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
+                await read_answer(response, parser, body.get(dialect.limit_field))
+            except Fault as fault:
+                if parser.answered or parser.finish or parser.usage or not fault.said:
+                    raise
+                note_sent(False)
+                return fault
+        return None

@@ -10,8 +10,6 @@ from chatbot.models.base import CallOptions, StreamingModel
 from chatbot.models.server_errors import Cause, Fault, refusal
 from chatbot.models.stream_parser import StreamParser
 
-LENGTH = ("length", "max_tokens")
-
 
 class GivenModel(StreamingModel):
     inner: BaseChatModel = Field(exclude=True, repr=False)
@@ -40,7 +38,9 @@ class GivenModel(StreamingModel):
                 said = chunk.response_metadata
                 reason = said.get("finish_reason") or said.get("stop_reason") or said.get("done_reason")
                 if reason:
-                    finish = "length" if str(reason).lower() in LENGTH else str(reason).lower()
+                    finish = str(reason)
+                if said.get("model_name"):  # a usage callback has it from the inner model already
+                    parser.model_name = None
         except Exception as error:
             if isinstance(status := getattr(error, "status_code", None), int):
                 raise refusal(status, str(error)) from None

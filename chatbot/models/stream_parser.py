@@ -2,31 +2,35 @@
 
 import asyncio
 import json
+import re
 import secrets
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from langchain_core.messages import AIMessageChunk, ToolCallChunk, UsageMetadata
 from langchain_core.messages.tool import tool_call_chunk
 
+from chatbot.models.call import ATTACHED
 from chatbot.models.server_errors import Cause, Fault
+from chatbot.models.think_tags import Text, ThinkSplitter
+from chatbot.models.usage import read_cost, read_usage
+from chatbot.records import JsonObject
 
-THINK, END_THINK = "<think>", "</think>"
-MAX_TOKENS = 2**31 - 1  # a larger figure is a server's bug, and fits no integer column
-
-
-class Text(list[str]):
-    """Pieces that wait to be sent on."""
-
-    def take(self, last: bool) -> str:
-        text = "".join(self)
-        self.clear()
-        if text.isascii():
-            return text
-        if not last and "\ud800" <= text[-1] <= "\udbff":  # half of an emoji; the rest may follow
-            self.append(text[-1])
-            text = text[:-1]
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+# Finish reasons, lower-cased. Any other means that the model had said all that it meant to.
+BLOCKED = re.compile(
+    r"filter|sensitive|safety|refus|recitation|block|prohibit|moderat|guardrail|toxic|spii|policy|censor|violat"
+)
+AT_LIMIT = re.compile(r"length|max.*tokens|limit|context|truncat|continuation|pause")
+BROKEN = re.compile(
+    r"error|abort|insufficient|resource|time.?out|cancel|interrupt|fail|malformed|unexpected|incomplete"
+    r"|overload|repetition|missing|too_many|^other$"
+)
+# Fields of a message that must go back with its tool calls. On a call itself, every unknown field does.
+SIGNED = re.compile(r"reasoning_(details|opaque|items)|thinking_blocks|extra_content|signature|encrypted")
+PLAIN = frozenset({"role", "content", "reasoning_content", "reasoning", "refusal", "tool_calls"})
+CALL_FIELDS, FUNCTION_FIELDS = ("index", "id", "type", "function"), ("name", "arguments")
+BLOCK_TEXTS = ("text", "summary", "thinking")
 
 
 @dataclass
@@ -36,38 +40,38 @@ class _Call:
     name: str = ""
     arguments: Text = field(default_factory=Text)
     sent: int = 0  # characters of the arguments
+    attached: JsonObject = field(default_factory=dict)
 
 
 class StreamParser:
     """What has arrived since the last chunk. `add` runs per delta, so it does as little as it can."""
 
-    def __init__(self) -> None:
-        self.heard = asyncio.Event()
+    def __init__(self, splitter: ThinkSplitter | None = None) -> None:
+        self.heard = asyncio.Event()  # any sign of life
         self.answered = False
         self.finish: str | None = None
+        self.fault: Fault | None = None  # named by the finish reason; it waits, since the bill may follow
         self.usage: UsageMetadata | None = None
-        self._text, self._reasoning = Text(), Text()
-        self._phase = "opening"  # then "thinking" and "closing" if there are tags, then "text"
-        self._held = ""  # may be the start of a tag
+        self.cost: tuple[Decimal, str] | None = None
+        self.model_name: str | None = None  # LangChain's usage callback books usage under it
+        self._splitter = splitter or ThinkSplitter()
+        self._figures: JsonObject = {}
+        self._signed: JsonObject = {}
         self._calls: list[_Call] = []
         self._by_index: dict[object, _Call] = {}
         self._ids: set[str] = set()
 
-    def add(self, delta: dict[str, Any], finish: str | None = None) -> None:
+    def add(self, delta: JsonObject, finish: str | None = None) -> None:
         reasoning = delta.get("reasoning_content") or delta.get("reasoning")
         text = delta.get("content") or delta.get("refusal")
         calls = delta.get("tool_calls")
+        if not PLAIN.issuperset(delta):
+            thought = self._keep_signed(delta)
+            reasoning = reasoning or thought
         if reasoning and isinstance(reasoning, str):
-            self._reasoning.append(reasoning)
+            self._splitter.add_reasoning(reasoning)
         if text:
-            if isinstance(text, list):
-                text = "".join(part.get("text", "") for part in text)
-            if not isinstance(text, str):
-                raise Fault(Cause.NOT_A_STREAM, delta)
-            if self._phase == "text":
-                self._text.append(text)
-            else:
-                self._split(self._held + text)
+            self._add_content(text)
         for call in calls or ():
             self._add_call(call)
         if reasoning or text or calls:
@@ -75,74 +79,85 @@ class StreamParser:
             self.usage = None  # figures from before this output do not cover it
             self.heard.set()
         if finish and finish != "null":
-            if finish in ("content_filter", "error", "abort"):
-                self.answered = True
-                raise Fault(Cause.MODERATION if finish == "content_filter" else Cause.SERVER, finish)
-            self.finish = str(finish)
+            self._end(str(finish).lower())
 
     def bill(self, figures: Any) -> None:
-        """Keep the server's usage, in either protocol's spelling, if it can be true."""
+        """Keep the server's usage and cost, if they can be true. Some send them in parts."""
         if not isinstance(figures, dict):
             return
-        into = _figure(figures, "prompt_tokens", "input_tokens")
-        out = _figure(figures, "completion_tokens", "output_tokens")
-        if not into or out is None or (self.answered and not out):
-            return
-        inputs = figures.get("prompt_tokens_details") or figures.get("input_token_details")
-        outputs = (
-            figures.get("completion_tokens_details")
-            or figures.get("output_tokens_details")
-            or figures.get("output_token_details")
-        )
-        cached = _figure(inputs, "cached_tokens", "cache_read")
-        reasoning = _figure(outputs, "reasoning_tokens", "reasoning")
-        if reasoning and figures.get("total_tokens") == into + out + reasoning:
-            out += reasoning  # this server counts reasoning beside the output, not in it
-        self.usage = UsageMetadata(input_tokens=into, output_tokens=out, total_tokens=into + out)
-        if cached is not None and cached <= into:
-            self.usage["input_token_details"] = {"cache_read": cached}
-        if reasoning is not None and reasoning <= out:
-            self.usage["output_token_details"] = {"reasoning": reasoning}
+        self.cost = read_cost(figures) or self.cost
+        self._figures |= {name: value for name, value in figures.items() if value}
+        if usage := read_usage(figures | self._figures, self.answered):
+            self.usage = usage
 
     def take(self, last: bool = False) -> AIMessageChunk | None:
-        """One chunk of all that waits. Only the last has usage and the finish reason."""
+        """One chunk of all that waits. Only the last has the bill and the finish reason."""
         self.heard.clear()
+        splitter = self._splitter
         if last:
-            (self._reasoning if self._phase == "thinking" else self._text).append(self._held)
-        fields: dict[str, Any] = {}
-        if reasoning := self._reasoning.take(last):
-            fields["additional_kwargs"] = {"reasoning_content": reasoning}
-        if calls := [chunk for call in self._calls if (chunk := self._take_call(call, last))]:
-            fields["tool_call_chunks"] = calls
-        if last and self.usage:
-            fields["usage_metadata"] = self.usage
-        if last and self.finish:
-            fields.update(response_metadata={"finish_reason": self.finish}, chunk_position="last")
-        text = self._text.take(last)
-        return AIMessageChunk(content=text, **fields) if text or fields else None
+            splitter.end(whole=self.finish not in (None, "length"))
+        extra: JsonObject = {"reasoning_content": splitter.reasoning.take(last), "revised": splitter.revised}
+        splitter.revised = False
+        fields: JsonObject = {
+            "content": splitter.text.take(last),
+            "tool_call_chunks": [chunk for call in self._calls if (chunk := self._take_call(call, last))],
+        }
+        if last:
+            extra[ATTACHED] = self._attached()
+            about = {"finish_reason": self.finish, "model_name": self.usage and self.model_name}
+            if self.cost:
+                about |= {"cost": f"{self.cost[0]:f}", "currency": self.cost[1]}
+            fields |= {"usage_metadata": self.usage, "response_metadata": _filled(about)}
+            fields["chunk_position"] = "last" if self.finish else None
+        fields = _filled(fields | {"additional_kwargs": _filled(extra)})
+        return AIMessageChunk(fields.pop("content", ""), **fields) if fields else None
 
-    def _split(self, text: str) -> None:
-        """Move a leading <think> block to the reasoning."""
-        self._held = ""
-        if self._phase == "opening":
-            start = text.lstrip()
-            if start.startswith(THINK):
-                self._phase, text = "thinking", start.removeprefix(THINK)
-            elif THINK.startswith(start) and len(text) < 64:
-                self._held = text
-            else:
-                self._phase = "text"
-                self._text.append(text)
-        if self._phase == "thinking":
-            thought, tag, text = text.partition(END_THINK)
-            if tag:
-                self._phase = "closing"
-            elif (cut := thought.rfind("<")) >= 0 and END_THINK.startswith(thought[cut:]):
-                thought, self._held = thought[:cut], thought[cut:]
-            self._reasoning.append(thought)
-        if self._phase == "closing" and (text := text.lstrip("\n")):
-            self._phase = "text"
-            self._text.append(text)
+    def _end(self, reason: str) -> None:
+        if BLOCKED.search(reason):
+            self.fault = Fault(Cause.MODERATION, reason)
+        elif AT_LIMIT.search(reason):
+            self.finish = "length"
+        elif BROKEN.search(reason):
+            self.fault = Fault(Cause.SERVER, reason)
+        elif self.finish != "length":
+            self.finish = reason
+        if self.fault:
+            self.answered, self.finish = True, None
+        self.heard.set()
+
+    def _add_content(self, content: Any, as_reasoning: bool = False) -> None:
+        if isinstance(content, str):
+            if content:
+                (self._splitter.add_reasoning if as_reasoning else self._splitter.add)(content)
+        elif isinstance(content, list):
+            for part in content:
+                self._add_content(part, as_reasoning)
+        elif isinstance(content, dict):
+            thought = content.get("thinking") or content.get("reasoning")
+            is_thought = thought or content.get("type") in ("thinking", "reasoning") or content.get("thought")
+            said = thought or content.get("text") or content.get("refusal") or ""
+            self._add_content(said, as_reasoning or bool(is_thought))
+        else:
+            raise Fault(Cause.NOT_A_STREAM, content)
+
+    def _keep_signed(self, delta: JsonObject) -> str:
+        """Gives any reasoning that these fields hold."""
+        thought = delta.get("thinking") or delta.get("reasoning_text") or ""
+        for name, value in delta.items():
+            if value and SIGNED.search(name):
+                if isinstance(value, list) and isinstance(self._signed.setdefault(name, []), list):
+                    for block in value:
+                        thought = thought or _text_of(block)
+                        _add_block(self._signed[name], block)
+                else:
+                    self._signed[name] = value
+        return thought
+
+    def _attached(self) -> dict[int, JsonObject]:
+        named = [call for call in self._calls if call.name]
+        if named and self._signed:
+            named[0].attached["message"] = self._signed
+        return {call.index: call.attached for call in named if call.attached}
 
     def _add_call(self, part: dict[str, Any]) -> None:
         function = part.get("function") or {}
@@ -153,6 +168,9 @@ class StreamParser:
             call = self._by_index[part.get("index")] = _Call(len(self._calls))
             self._calls.append(call)
         call.id = call.id or call_id
+        for place, given, known in (("call", part, CALL_FIELDS), ("function", function, FUNCTION_FIELDS)):
+            if more := {key: value for key, value in given.items() if key not in known and value is not None}:
+                call.attached[place] = call.attached.get(place, {}) | more
         if name != call.name:
             call.name += name
         if arguments := function.get("arguments"):
@@ -178,6 +196,25 @@ class StreamParser:
         return tool_call_chunk(name=name, args=arguments, id=call_id, index=call.index)
 
 
-def _figure(figures: Any, *names: str) -> int | None:
-    values = (figures.get(name) for name in names) if isinstance(figures, dict) else ()
-    return next((value for value in values if type(value) is int and 0 <= value <= MAX_TOKENS), None)
+def _filled(fields: JsonObject) -> JsonObject:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _text_of(block: Any) -> str:
+    texts = map(block.get, BLOCK_TEXTS) if isinstance(block, dict) else ()
+    return next((text for text in texts if isinstance(text, str)), "")
+
+
+def _add_block(blocks: list[Any], block: Any) -> None:
+    """A block of reasoning streams in pieces, and its signature holds only for the whole."""
+    last = blocks[-1] if blocks else None
+    if (
+        isinstance(last, dict)
+        and isinstance(block, dict)
+        and all(last.get(key) == block.get(key) for key in ("type", "index"))
+        and not (last.get("signature") or last.get("data"))
+    ):
+        joined = {key: _text_of(last) + _text_of(block) for key in BLOCK_TEXTS if key in last}
+        last |= _filled(block) | joined
+    else:
+        blocks.append(block)

@@ -3,24 +3,30 @@
 from collections.abc import Generator, Iterator
 from typing import Any
 
-import dashscope
 import requests
+from dashscope.client.base_api import BaseApi
 from langchain_community.chat_models.tongyi import ChatTongyi
 from langchain_core.messages import BaseMessage
 from pydantic import SecretStr
 
-from chatbot.models.base import CallOptions, Delta, StreamingModel, read_blocking, to_openai
+from chatbot.models.base import Delta, StreamingModel, read_blocking
+from chatbot.models.request_body import CallOptions, as_parts
 from chatbot.models.server_errors import Cause, Fault, refusal
 from chatbot.models.stream_parser import StreamParser
+from chatbot.records import ChatMessage, JsonObject
 
 
 class _Generation:
     """ChatTongyi's client. Errors are read here, since ChatTongyi flattens their codes into prose."""
 
-    @staticmethod
-    def call(**parameters: Any) -> Iterator[Any]:
-        generation: Any = dashscope.Generation
-        for response in generation.call(**parameters):
+    def __init__(self, task: str) -> None:
+        self._task = task
+
+    def call(self, messages: list[ChatMessage], **parameters: Any) -> Iterator[Any]:
+        # Not the SDK's MultiModalConversation, which uploads any local file that a message names.
+        path = {"task_group": "aigc", "task": self._task, "function": "generation"}
+        responses: Any = BaseApi.call(input={"messages": messages}, **path, **parameters)
+        for response in responses:
             if response["status_code"] != 200:
                 raise refusal(None, {"code": response["code"], "message": response["message"]})
             yield response
@@ -35,12 +41,20 @@ class TongyiModel(StreamingModel):
     def _llm_type(self) -> str:
         return "tongyi"
 
+    def body(self, messages: list[BaseMessage], options: CallOptions) -> JsonObject:
+        """The native protocol's fields, flattened."""
+        body = super().body(messages, options) | {"result_format": "message", "incremental_output": True}
+        body.pop("stream_options", None)
+        if self.vision:
+            body["messages"] = [each | {"content": _native(each["content"])} for each in body["messages"]]
+        return body
+
     async def _call(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:
         await read_blocking(self._deltas(messages, options), parser)
 
     def _deltas(self, messages: list[BaseMessage], options: CallOptions) -> Generator[Delta, None, None]:
         tongyi = ChatTongyi(model=self.model_name, api_key=self.key, max_retries=1)
-        tongyi.client = _Generation
+        tongyi.client = _Generation("multimodal-generation" if self.vision else "text-generation")
         opened: list[requests.Response] = []
 
         def check(response: requests.Response, **_: Any) -> None:
@@ -56,16 +70,11 @@ class TongyiModel(StreamingModel):
         session.hooks["response"].append(check)
         # ChatTongyi's own `stream` holds each chunk back until the next, and drops it on a fault.
         responses = tongyi.stream_completion_with_retry(
-            model=self.model_name,
             api_key=self.key.get_secret_value(),
             base_address=self.base_url,
             session=session,
             request_timeout=self.stall_seconds and self.stall_seconds + 1,  # only ends the thread
-            messages=[to_openai(message) for message in messages],
-            result_format="message",
-            stream=True,
-            incremental_output=True,
-            **options.fields(dashscope=True),
+            **self.body(messages, options),
         )
         try:
             for response in responses:
@@ -79,3 +88,8 @@ class TongyiModel(StreamingModel):
             for response in opened:
                 response.close()
             session.close()
+
+
+def _native(content: Any) -> list[JsonObject]:
+    parts = as_parts(content)
+    return [{"image": p["image_url"]["url"]} if "image_url" in p else {"text": p["text"]} for p in parts]

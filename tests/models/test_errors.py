@@ -84,6 +84,7 @@ def test_a_wrong_key_and_a_long_prompt(server, kind):
         (404, {"detail": "Not Found"}, "not_found"),
         (502, ["anything"], "server"),
         (200, {"error": {"code": "invalid_api_key"}}, "bad_key"),
+        (504, "<html>Gateway Time-out</html>", "gave_up"),
         (200, {"choices": []}, "not_a_stream"),
     ],
 )
@@ -113,11 +114,10 @@ def test_the_servers_wait_is_passed_on(server, kind, header, seconds):
 @pytest.mark.parametrize(
     ("fault", "text", "expected"),
     [
-        ({"stall_after": 0}, "", ("stalled", True, False)),
-        ({"stall_after": 2}, "a b", ("stalled", True, False)),
+        ({"stall_after": 0}, "", ("stalled", False, False)),
+        ({"stall_after": 2}, "a b", ("stalled", False, False)),
         ({"cut_after": 0}, "", ("cut_off", True, False)),
         ({"cut_after": 2}, "a b", ("cut_off", True, False)),
-        ({"finish": None}, "a b c", ("cut_off", True, False)),
         ({"error_after": 0}, "", ("server", True, True)),
         ({"error_after": 2}, "a b", ("server", True, False)),
         ({"error_after": 2, "code": "data_inspection_failed"}, "a b", ("moderation", False, False)),

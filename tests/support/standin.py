@@ -11,6 +11,7 @@ POST /control sets the answer (`tokens` and `rate`, or Reply's fields), GET /rec
 import argparse
 import asyncio
 import contextlib
+import re
 import threading
 import time
 from collections import deque
@@ -26,6 +27,7 @@ from tests.support.standin_replies import Reply
 __all__ = ["DEFAULT_TEXT", "Record", "Reply", "StandIn", "paced"]
 
 DEFAULT_TEXT = "Hello from the stand-in."
+BLIND = re.compile(r"qwen-(plus|flash|max|turbo)|qwen3\.7-max")  # any other model takes images
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Record:
     body: dict  # a native request is flattened to the compatible form
     headers: Mapping  # case-insensitive
     native: bool = False
+    path: str = ""
     input_tokens: int = 0
     output_tokens: int = 0  # of what was sent
     status: int = 200
@@ -72,6 +75,7 @@ class StandIn:
         return [
             web.post("/v1/chat/completions", self._complete),
             web.post("/api/v1/services/aigc/text-generation/generation", self._complete),
+            web.post("/api/v1/services/aigc/multimodal-generation/generation", self._complete),
             web.get("/v1/models", self._models),
             web.post("/control", self._control),
             web.get("/records", self._records),
@@ -106,7 +110,7 @@ class StandIn:
         if native:
             stream = request.headers.get("X-DashScope-SSE") == "enable"
             body = {"model": body["model"], **body["input"], **body.get("parameters", {}), "stream": stream}
-        record = Record(body, request.headers, native, started=time.time())
+        record = Record(body, request.headers, native, request.path, started=time.time())
         refusal = self._refusal(record)
         self.requests.append(record)
         reply = refusal or (self._script.popleft() if self._script else self.responder(body))
@@ -140,6 +144,8 @@ class StandIn:
                 objection = "Range of max_tokens should be [1, 32768]"
             elif self.window and record.input_tokens + (limit or 0) > self.window:
                 objection = f"Range of input length should be [1, {self.window - (limit or 0)}]"
+            elif BLIND.match(body["model"]) and rules.images(body["messages"]):
+                objection = "This model does not support image input."
             elif body.get("tools") == []:
                 objection = "[] is too short - 'tools'"
         if not objection:

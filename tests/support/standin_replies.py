@@ -161,6 +161,8 @@ class NativeFrames:
     def _frame(self, delta, finish, figures):
         incremental = self.record.body.get("incremental_output")
         message = {"role": "assistant", "content": "", **delta} if incremental else whole(self.sent)
+        if "multimodal" in self.record.path:
+            message["content"] = [{"text": message["content"]}] if message["content"] else []
         output = {"choices": [{"message": message, "finish_reason": finish}]}
         body = json.dumps({"output": output, "usage": figures, "request_id": "stand-in"})
         return f"id:{len(self.sent)}\nevent:result\n:HTTP_STATUS/200\ndata:{body}\n\n".encode()

@@ -1,5 +1,7 @@
 """What the stand-in bills and refuses. It shares no code with the app, so that it can check the app."""
 
+import base64
+import io
 import json
 import re
 from functools import cache, lru_cache
@@ -45,11 +47,34 @@ def count_input(messages, tools=None):
     joined = (
         role + "\n" + "\n".join(text for _, text in run) for role, run in groupby(blocks, lambda b: b[0])
     )
-    return sum(count(text) + 3 for text in joined) + 1 + count("assistant\n")
+    pictures = sum(map(_image_tokens, images(messages)))
+    return sum(count(text) + 3 for text in joined) + 1 + count("assistant\n") + pictures
+
+
+def _parts(message):
+    content = message.get("content") or ""
+    return content if isinstance(content, list) else [{"text": content}]
+
+
+def text_of(message):
+    return "".join(part.get("text", "") for part in _parts(message))
+
+
+def images(messages):
+    """Their data URLs, in either protocol's spelling."""
+    parts = [part for message in messages for part in _parts(message) if "text" not in part]
+    return [part.get("image") or part["image_url"]["url"] for part in parts]
+
+
+def _image_tokens(url):
+    from PIL import Image
+
+    width, height = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).size
+    return round(width / 32) * round(height / 32) + 2
 
 
 def _block(message):
-    content = message.get("content") or ""
+    content = text_of(message)
     if message["role"] == "tool":
         return "user", f"<tool_response>\n{content}\n</tool_response>"
     functions = [call["function"] for call in message.get("tool_calls") or []]
@@ -63,12 +88,14 @@ def objection(messages):
         return "The messages must not be empty."
     waiting = []
     for position, message in enumerate(messages):
-        role, content = message.get("role"), message.get("content")
+        role = message.get("role")
         if role not in ("system", "user", "assistant", "tool"):
             return f"Unknown role {role!r}."
         if role == "system" and position:
             return "System message must be at the beginning."
-        if not (isinstance(content, str) and content) and not message.get("tool_calls"):
+        if role != "user" and images([message]):
+            return "Only a user message may hold an image."
+        if not (text_of(message) or images([message]) or message.get("tool_calls")):
             return "The content field is a required field."
         if role == "tool":
             if message.get("tool_call_id") not in waiting:
