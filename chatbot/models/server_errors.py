@@ -61,15 +61,14 @@ WORDINGS = {
     Cause.BAD_KEY: r"invalidapikey|api ?key ?(not valid|invalid)|incorrect api key",
     Cause.RATE_LIMITED: r"limitrequests|limitburstrate|insufficientquota|throttling|ratelimit",
     Cause.TOO_LONG: (
-        r"range of input length|contextlengthexceeded|maximum (context|model) length|exceedcontextsize"
-        r"|exceeds? the (available |model's )?context (size|window|length)|prompt sequence length"
-        r"|(prompt|input|conversation|messages?) (is |are |was )?too long|exceeds the maximum number of tokens"
-        r"|maximum (context limit|input length|prompt length)|longer than the model's context|string too long"
-        r"|exceeded? (the configured|model token|the model's token) limit|tokens \+ `?maxnewtokens`? must be"
-        r"|current length is \d+ while limit|context length of only"
-        r"|context (window|size|length).{0,20}exceed"
-        r"|context overflow|too many (input |prompt )?tokens|reduce the length of the (messages|prompt)"
-        r"|prompt exceeds max|(prompt|输入|上下文).{0,8}(超长|过长|超过|超出)"
+        r"range of input length|contextlengthexceeded|exceedcontextsize|prompt sequence length"
+        r"|maximum (context|model|input|prompt) (length|limit)|context (window|size|length).{0,20}exceed"
+        r"|exceeds? the (available |model's )?context (size|window|length)|longer than the model's context"
+        r"|(prompt|input|conversation|messages?|string) (is |are |was )?too long|context overflow"
+        r"|exceed(s|ed)? (the maximum number of tokens|the configured limit|(the )?model('s)? token limit)"
+        r"|tokens \+ `?maxnewtokens`? must be|current length is \d+ while limit|context length of only"
+        r"|too many (input|prompt) tokens|reduce the length of the (messages|prompt)|prompt exceeds max"
+        r"|(prompt|输入|上下文).{0,8}(超长|过长|超过|超出)"
     ),
     Cause.UNKNOWN_MODEL: (
         r"model(notfound| not exist|decommissioned|deprecated)|deploymentnotfound|模型不存在"

@@ -110,7 +110,7 @@ class StreamParser:
             fields |= {"usage_metadata": self.usage, "response_metadata": _filled(about)}
             fields["chunk_position"] = "last" if self.finish else None
         fields = _filled(fields | {"additional_kwargs": _filled(extra)})
-        return AIMessageChunk(fields.pop("content", ""), **fields) if fields else None
+        return AIMessageChunk(content=fields.pop("content", ""), **fields) if fields else None
 
     def _end(self, reason: str) -> None:
         if BLOCKED.search(reason):

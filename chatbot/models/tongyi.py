@@ -25,8 +25,8 @@ class _Generation:
     def call(self, messages: list[ChatMessage], **parameters: Any) -> Iterator[Any]:
         # Not the SDK's MultiModalConversation, which uploads any local file that a message names.
         path = {"task_group": "aigc", "task": self._task, "function": "generation"}
-        responses: Any = BaseApi.call(input={"messages": messages}, **path, **parameters)
-        for response in responses:
+        api: Any = BaseApi
+        for response in api.call(input={"messages": messages}, **path, **parameters):
             if response["status_code"] != 200:
                 raise refusal(None, {"code": response["code"], "message": response["message"]})
             yield response
@@ -43,7 +43,8 @@ class TongyiModel(StreamingModel):
 
     def body(self, messages: list[BaseMessage], options: CallOptions) -> JsonObject:
         """The native protocol's fields, flattened."""
-        body = super().body(messages, options) | {"result_format": "message", "incremental_output": True}
+        body = super().body(messages, options)
+        body.update(result_format="message", incremental_output=True)
         body.pop("stream_options", None)
         if self.vision:
             body["messages"] = [each | {"content": _native(each["content"])} for each in body["messages"]]
