@@ -98,13 +98,15 @@ class ConfigResolver:
     def resolve(self, options: SessionOptions, schemas: tuple[JsonObject, ...]) -> RequestConfig:
         """Stored options may come from an import or an earlier set-up, so they are bent to today's bounds."""
         settings, provider = self._settings, self._provider
+        options = options.without(settings.locked_options)
         model = self._model(options)
         spec = self._catalogue.spec(model)
         window = self._window(model, options.context_window_tokens)
         usual = (
             DEFAULT_REPLY if spec.max_output else DEFAULT_REPLY // 2
         )  # an unknown model may be a small one
-        wanted = options.max_reply_tokens or settings.max_reply_tokens or min(usual, window // 8)
+        owners = settings.max_reply_tokens or min(usual, window // 8)
+        wanted = min(options.max_reply_tokens or owners, owners if self._is_public() else MAX_WINDOW)
         reply = min(wanted, spec.max_output or wanted, _output_ceiling(window))
         can_think = provider.can_think and (spec.thinking or not spec.known)
         thinking = 0
@@ -149,6 +151,10 @@ class ConfigResolver:
             raise ChatError("options.window_too_large", most=largest)
         config = self.resolve(options, ())
         most = min(_output_ceiling(config.window), self._catalogue.spec(model).max_output or MAX_WINDOW)
+        if self._is_public():
+            most = self.resolve(
+                options.without(["max_reply_tokens"]).model_copy(update={"thinking": False}), ()
+            ).reply_tokens
         if (options.max_reply_tokens or 0) > most:
             raise ChatError("options.reply_too_large", most=most)
         if config.counter.text(config.system_prompt) > config.limit // 2:

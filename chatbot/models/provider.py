@@ -143,6 +143,8 @@ class HostedProvider(Provider):
         own_url = f"https://{HOSTS[settings.region]}/{path}" if self._dashscope else OPENAI_URL
         self.url = settings.base_url or own_url
         self._stall_seconds = settings.stall_seconds
+        self._stall_is_set = "stall_seconds" in settings.model_fields_set
+        self._catalogue = catalogue
         self._pace = pace
         self._reporter = ErrorReporter(self._key, catalogue.current_model if self._dashscope else None)
         self._client: Client | None = None
@@ -156,17 +158,20 @@ class HostedProvider(Provider):
             "model_name": name,
             "pace": self._pace,
             "stall_seconds": self._stall_seconds,
+            "stall_is_set": self._stall_is_set,
+            "dialect": self._catalogue.dialect(name, self.url, "dashscope" if self._dashscope else None),
             "reporter": self._reporter,
         }
         if self._native:
             from chatbot.models.tongyi import TongyiModel
 
-            return TongyiModel(base_url=self.url, key=SecretStr(self._key), **shared)
+            vision = bool(self._catalogue.spec(name).vision)
+            return TongyiModel(base_url=self.url, key=SecretStr(self._key), vision=vision, **shared)
 
         from chatbot.models.compatible import Client, CompatibleModel
 
         self._client = self._client or Client(self.url, self._key, self._stall_seconds)
-        return CompatibleModel(client=self._client, dashscope=self._dashscope, **shared)
+        return CompatibleModel(client=self._client, **shared)
 
 
 class BuiltInProvider(Provider):
