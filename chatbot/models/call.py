@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from chatbot.models.cancellation import read_calls
+from chatbot.models.dialect import ATTACHED
 from chatbot.records import JsonObject, PromptInput
 from chatbot.tokens.counter import Counter, RunningCount
 
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
     from langchain_core.runnables import Runnable
 
 MAX_CALLS_PER_ROUND = 32
-# A stored call's key for what the server put on the "call", its "function" and, with the first, the "message"
-ATTACHED = "attached"
 
 
 @dataclass(slots=True)

@@ -6,6 +6,9 @@ from pydantic import BaseModel
 
 from chatbot.records import JsonObject
 
+# A stored call's key for what the server put on the "call", its "function" and, with the first, the "message"
+ATTACHED = "attached"
+
 
 class Dialect(BaseModel, extra="forbid"):
     """The defaults are what most OpenAI-compatible servers take."""

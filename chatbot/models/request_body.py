@@ -6,8 +6,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage, convert_to_openai_messages
 
-from chatbot.models.call import ATTACHED
-from chatbot.models.dialect import Dialect
+from chatbot.models.dialect import ATTACHED, Dialect
 from chatbot.records import ChatMessage, JsonObject
 
 ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}

@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.messages import AIMessageChunk, ToolCallChunk, UsageMetadata
 from langchain_core.messages.tool import tool_call_chunk
 
-from chatbot.models.call import ATTACHED
+from chatbot.models.dialect import ATTACHED
 from chatbot.models.server_errors import Cause, Fault
 from chatbot.models.think_tags import Text, ThinkSplitter
 from chatbot.models.usage import read_cost, read_usage

@@ -54,9 +54,9 @@ def figures_in(event: JsonObject, choice: JsonObject) -> Any:
     return (
         event.get("usage")
         or choice.get("usage")
-        or _at(event, "x_groq.usage")
         or event.get("usageMetadata")
-        or _at(choice, "delta.usage")
+        or (event.get("x_groq") or {}).get("usage")
+        or (choice.get("delta") or {}).get("usage")
     )
 
 
