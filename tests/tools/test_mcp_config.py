@@ -1,6 +1,7 @@
 """The list of MCP servers, as other apps and their users write it."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -87,5 +88,5 @@ def test_a_fault_is_named_and_no_value_is_quoted(tmp_path, monkeypatch, content,
 
 @pytest.mark.slow
 def test_the_sdk_is_not_loaded_with_the_app():
-    check = "import sys, chatbot.server.app; assert 'mcp' not in sys.modules"
-    subprocess.run([sys.executable, "-c", check], cwd=ROOT, check=True)
+    check = "import sys, app; assert 'mcp' not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
