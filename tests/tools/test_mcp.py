@@ -96,9 +96,9 @@ def test_a_frozen_command_times_out_and_is_replaced(chats, use, tmp_path, monkey
     chat = chats(tools=True, mcp=listing(tmp_path, box=COMMAND | TRUSTED | {"timeout": 4}))
     assert "timed out" in use(chat, "misbehave", how="freeze")
     frozen = set(psutil.Process().children(recursive=True)) - before
-    until(lambda: use(chat, "add", a=1, b=1) == "2", 60)
     assert len(frozen) >= 3
     until(lambda: not any(map(is_running, frozen)))
+    until(lambda: use(chat, "add", a=1, b=1) == "2", 60)  # its start may outlast one call's limit
 
 
 def test_a_server_that_starts_late_or_starts_again_is_found(chats, server, use, tmp_path):

@@ -34,7 +34,7 @@ _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^}]+?)(?::-([^}]*))?\}")
 _DASHSCOPE = re.compile(r"https://dashscope(-intl|-us)?\.aliyuncs\.com/")
 
-Text = Annotated[str, AfterValidator(lambda text: os.path.expanduser(text))]
+Text = Annotated[str, AfterValidator(os.path.expanduser)]
 
 
 def _any_of(*names: str, default: Any) -> Any:
@@ -149,7 +149,8 @@ def _entries(path: Path) -> dict[str, Any]:
         raise SetupError(f"CHATBOT_MCP: save {path.name} as UTF-8") from None
     except json.JSONDecodeError as error:
         hint = "; write each \\ twice" if "escape" in error.msg else ""
-        raise SetupError(f"CHATBOT_MCP: {path.name}, line {error.lineno}: {error.msg}{hint}") from None
+        fault = f"{path.name}, line {error.lineno}: not JSON ({error.msg}){hint}"
+        raise SetupError(f"CHATBOT_MCP: {fault}") from None
     entries = document.get("mcpServers", document.get("servers")) if isinstance(document, dict) else None
     if not isinstance(entries, dict):
         raise SetupError(f'CHATBOT_MCP: {path.name} must hold {{"mcpServers": {{"NAME": {{...}}}}}}')

@@ -53,7 +53,7 @@ class Connection:
 
     async def is_alive(self) -> bool:
         """A server may have died, hung or forgotten us since its last call. A busy one is not asked."""
-        if self._session.done() and not self._calls:
+        if self._session.done() and not (self._calls or self._fault.done()):
             try:
                 async with asyncio.timeout(PING_SECONDS):
                     with suppress(McpError):  # a refusal is an answer too
@@ -136,20 +136,20 @@ class Connection:
         try:
             return await session.call_tool(tool, arguments)
         except asyncio.CancelledError:
-            notice = asyncio.create_task(_cancel(session, number))
+            notice = asyncio.create_task(self._cancel(session, number))
             self._notices.add(notice)
             notice.add_done_callback(self._notices.discard)
             raise
 
+    async def _cancel(self, session: ClientSession, number: int) -> None:
+        notice = types.CancelledNotification(params=types.CancelledNotificationParams(requestId=number))
+        with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError, TimeoutError):
+            await asyncio.wait_for(session.send_notification(types.ClientNotification(notice)), PING_SECONDS)
+        await self.is_alive()  # one that is stuck in the call can be stopped only by ending it
+
 
 async def _first_of(*futures: asyncio.Future[Any]) -> None:
     await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
-
-
-async def _cancel(session: ClientSession, number: int) -> None:
-    notice = types.CancelledNotification(params=types.CancelledNotificationParams(requestId=number))
-    with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError), anyio.move_on_after(CLOSE_SECONDS):
-        await session.send_notification(types.ClientNotification(notice))
 
 
 def _named(error: BaseException) -> ToolServerError:
