@@ -90,6 +90,7 @@ def formulas(text):
         ),
         (r"$\left\{ x \right.$ and $$E = mc^2$$ and `$y$`", [r"\left\{ x \right.", "E = mc^2"]),
         ("$$\nspeed is distance over time\n$$", ["\nspeed is distance over time\n"]),
+        ("So:\n$\nx = 2 cm\n$\nwith $-$ and $v = 3 km/h$", ["x = 2 cm\n", "-", "v = 3 km/h"]),
         (r"as shown \[1\], \[a+b\]", ["a+b"]),
         ("|$P(A|B)$|b|\n|-|-|\n|$|x|$|$5|\n|$5|$6|\n|$\\|v\\|$|$a\\|b$|", ["P(A|B)", "|x|", r"\|v\|", "a|b"]),
     ],

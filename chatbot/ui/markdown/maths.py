@@ -12,13 +12,14 @@ DELIMITED = re.compile(
     r"|\\\((?:\\[^()`]|[^\\`])++\\\)"
 )
 _SINGLE = re.compile(rf"\$((?:\\[^`\n()]|[^\\$`\n]){{1,{_SHORT_CHARS}}}+)\$")
+_OWN_LINES = re.compile(r"(?<![^\n])\$ *\n([^$`]++)(?<=\s)\$(?![^\n])")
 _CHEMISTRY = re.compile(r"\\ce\{(?:[^{}`$\n]|\{[^{}`$\n]*+\}){1,200}+\}")
 
 _TEX = re.compile(r"\\[a-zA-Z]|\^|_[{\d]")
 _GROUP = re.compile(r"\{[^{}]*\}|\\[a-zA-Z]+|\b(?:sin|cos|tan|log|ln|exp|mod|max|min|lim|det|d[a-z])\b")
-_PROSE = re.compile(r"[a-zA-Z]{2}[,.;]? +\w|\w[,.;]? +[a-zA-Z]{2}|^(?:and|or|to|vs\.?)$|\*\*|。")
+_PROSE = re.compile(r"[a-zA-Z]{2}[,.;]? +\w|\w[,.;]? +[a-zA-Z]{2}|^(?:and|or|to|vs\.?)$")
 _CHINESE = re.compile(r"[\u3000-\u9fff\uac00-\ud7af\uff00-\uffef]")
-_BAD_EDGE = re.compile(r"^[)\]},.;:?/\"'”’]|(?<!\\)[(\[,;:/\"“‘]$|(?<![\^_])[-–—~&]$")
+_BAD_EDGE = re.compile(r"^[)\]},.;:?/\"'”’]|(?<!\\)[(\[,;:/\"“‘]$|[^^_][-–—~&]$")
 _GLUE = re.compile(r"[a-zA-Z0-9{_]")
 _ENDING = re.compile(r"(?:th|s)\b")  # the $n$th
 
@@ -34,6 +35,8 @@ def formula_at(text: str, at: int, end: int) -> Formula | None:
         return Formula(found[0], found.end()) if _is_meant(found[0], before, after) else None
     if (found := _SINGLE.match(text, at, end)) and _is_inline(found):
         return Formula(f"\\({found[1].strip()}\\)", found.end())
+    if (found := _OWN_LINES.match(text, at, end)) and _reads_as_maths(found[1].strip()):
+        return Formula(f"$${found[1]}$$", found.end())
     if found := _CHEMISTRY.match(text, at, end):
         return Formula(f"\\({found[0]}\\)", found.end())
     return None
@@ -73,6 +76,7 @@ def _reads_as_maths(inside: str) -> bool:
     if _TEX.search(inside):
         return True
     bare = _GROUP.sub("()", inside)
-    if _CHINESE.search(bare):  # $速度=路程/时间$, but not $5，折后$
-        return "=" in bare and not bare[0].isdigit() and not _PROSE.search(bare)
-    return not _PROSE.search(bare)
+    if "**" in bare or "。" in bare:
+        return False
+    # An equation may hold words, as in $速度=路程/时间$, but a price runs on into them: $5，折后$
+    return ("=" in bare and not bare[0].isdigit()) or not (_CHINESE.search(bare) or _PROSE.search(bare))
