@@ -1,25 +1,37 @@
 """The most that visitors can spend, ask and store. Every check runs inside the transaction that it guards."""
 
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 from sqlalchemy import Connection
 
-from chatbot.errors import LimitError, OverBudgetError
+from chatbot.billing.pricing import Need
+from chatbot.billing.remaining import (
+    BudgetUse,
+    RemainingBudget,
+    caps,
+    counted,
+    hours_to_reset,
+    output_allowed,
+    output_allowed_now,
+)
+from chatbot.errors import LimitError, PausedError
 from chatbot.models.config import RequestConfig
-from chatbot.models.prices import format_cost
-from chatbot.records import Session, Totals, Visitor
+from chatbot.records import Amount, Call, Session, Totals, Visitor
 from chatbot.settings import Limit, Settings
-from chatbot.store import leases, quotas, sessions
+from chatbot.store import allowances, leases, ledger, quotas, sessions
+from chatbot.store.allowances import Allowance
+from chatbot.store.quotas import APP
+
+__all__ = ["VISITORS_PER_ADDRESS", "Budget", "Limits", "forget_old_quotas", "hours_to_reset", "payer"]
 
 VISITORS_PER_ADDRESS = 5  # a classroom shares one
 MB = 1_000_000
+ABANDONED_SECONDS = 6 * 3_600  # longer than any call runs
 
-
-@dataclass(frozen=True, slots=True)
-class RemainingBudget:
-    tokens: int
-    scope: str  # the tightest one: visitor, address or app
+_Size = int | Amount | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,48 +67,62 @@ class Limits:
 
 
 class Budget:
-    def __init__(self, settings: Settings, free: bool) -> None:
+    def __init__(self, settings: Settings, is_free: Callable[[], bool]) -> None:
         self._settings = settings
-        self._free = free
+        self._is_free = is_free  # every model on offer
         self.set_reachable(False)
 
     def set_reachable(self, by_others: bool) -> None:
-        self.limits = Limits.of(self._settings, by_others, self._free)
+        self._limits = {free: Limits.of(self._settings, by_others, free) for free in (False, True)}
 
-    def left(self, connection: Connection, visitor: Visitor) -> RemainingBudget | None:
-        limits = _scopes(visitor, self.limits.visitor_daily_tokens, self.limits.daily_tokens)
-        return _tightest(connection, _today(), limits) if limits else None
+    @property
+    def limits(self) -> Limits:
+        return self._limits[self._is_free()]
 
-    def require(self, connection: Connection, visitor: Visitor, needed: int) -> RemainingBudget | None:
-        left = self.left(connection, visitor)
-        if left and left.tokens < needed:
-            raise OverBudgetError(
-                f"budget.{left.scope}", needed=needed, left=left.tokens, hours=hours_to_reset()
-            )
-        return left
+    def left(self, connection: Connection, visitor: Visitor, config: RequestConfig) -> RemainingBudget | None:
+        given, paused = allowances.get(connection, (APP, visitor.id))
+        now = time.time()
+        budgets = counted(connection, self._for_model(visitor, given, config, now), now)
+        return RemainingBudget(budgets, bool(paused)) if budgets or paused else None
+
+    def of_subject(self, subject: str, given: Mapping[str, Allowance], now: float) -> list[BudgetUse]:
+        """The budgets of one visitor, or of the app, with nothing counted yet."""
+        scope = "app" if subject == APP else "visitor"
+        budgets = self._all(Visitor(subject), given, self.limits, now)
+        return [each for each in budgets if each.scope == scope]
+
+    def require(self, connection: Connection, visitor: Visitor, need: Need, totals: Totals) -> int:
+        """Refuse a call that the session's cap or a budget cannot take. Gives the output that they leave."""
+        now = time.time()
+        budgets = counted(connection, self._unpaused(connection, visitor, need.config, now), now)
+        return output_allowed(need, [*caps(need.config, totals, Totals()), *budgets])[0]
 
     def reserve(
-        self, connection: Connection, visitor: Visitor, least: int, most: int
-    ) -> quotas.Charge | None:
-        """As much of `most` as is left, but never less than `least`. The ledger books the result."""
-        scopes = _scopes(visitor, self.limits.visitor_daily_tokens, self.limits.daily_tokens)
-        if not scopes:
-            return None
-        quotas.lock(connection)
-        left = self.require(connection, visitor, least)
-        return {
-            "period": _today(),
-            "scopes": list(scopes),
-            "amount": min(most, left.tokens if left else most),
-        }
+        self, connection: Connection, session_id: str, visitor: Visitor, need: Need, call: Call, patient: bool
+    ) -> tuple[int, dict[quotas.Key, int]]:
+        """The output allowed, and what to set aside for it. The caller holds the session's row."""
+        config, own = need.config, []
+        if config.token_cap is not None or config.cost_cap is not None:
+            # Read afresh: a summary and a reply can run side by side.
+            own = caps(
+                config, *(read(connection, session_id) for read in (ledger.totals, ledger.running_totals))
+            )
+        if budgets := self._unpaused(connection, visitor, config, call.started):
+            quotas.lock(connection)
+            budgets = counted(connection, budgets, call.started, start=True)
+        allowed, call.limited_by = output_allowed_now(need, [*own, *budgets], patient)
+        return allowed, {each.key: each.stored(need.in_unit(each.currency, allowed)) for each in budgets}
 
     def admit_request(self, connection: Connection, visitor: Visitor) -> None:
         if limits := _scopes(visitor, self.limits.requests_per_minute):
-            minute = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M")
+            now = time.time()
+            most = {quotas.key("minute", now, scope): limit for scope, limit in limits.items()}
             quotas.lock(connection)
-            if _tightest(connection, minute, limits).tokens < 1:
+            used = quotas.used(connection, most)
+            if any(used.get(key, quotas.Use()).spent >= limit for key, limit in most.items()):
                 raise LimitError("budget.rate")
-            quotas.add(connection, minute, list(limits), 1)
+            quotas.add(connection, {key: quotas.Use(1) for key in used})
+            quotas.start(connection, {key: quotas.Use(1) for key in most if key not in used})
 
     def admit_bytes(self, connection: Connection, visitor: Visitor, stores: int) -> None:
         if limits := _scopes(visitor, self.limits.visitor_stored_mb, self.limits.stored_mb):
@@ -111,27 +137,55 @@ class Budget:
     def admit_turn(self, connection: Connection, visitor: Visitor) -> None:
         if limits := _scopes(visitor, self.limits.concurrent_turns):
             quotas.lock(connection)
-            running = [
-                _scopes(Visitor(each.visitor, each.address), 1) for each in leases.everything(connection)
-            ]
+            turns = (each for each in leases.everything(connection) if not each.summary)
+            running = [_scopes(Visitor(each.visitor, each.address), 1) for each in turns]
             for scope, most in limits.items():
                 if sum(scope in scopes for scopes in running) >= most:
                     raise LimitError("budget.concurrent")
 
+    def _unpaused(
+        self, connection: Connection, visitor: Visitor, config: RequestConfig, now: float
+    ) -> list[BudgetUse]:
+        given, paused = allowances.get(connection, (APP, visitor.id))
+        if paused:
+            raise PausedError("budget.paused_app" if APP in paused else "budget.paused_visitor")
+        return self._for_model(visitor, given, config, now)
 
-def output_within_cap(config: RequestConfig, totals: Totals, input_tokens: int, least: int, most: int) -> int:
-    """How many output tokens the session's own cap leaves for a call."""
-    if config.token_cap is not None:
-        most = min(most, config.token_cap - totals.tokens - input_tokens)
-        if most < least:
-            raise OverBudgetError("budget.cap", cap=f"{config.token_cap:,}")
-    if config.cost_cap is not None and (price := config.price):
-        money = config.cost_cap - totals.costs.get(price.currency, 0) - price.cost(input_tokens, 0)
-        rate = price.output_rate(input_tokens, bool(config.thinking_budget))
-        most = min(most, int(money // rate)) if rate else most
-        if money < 0 or most < least:
-            raise OverBudgetError("budget.cap", cap=format_cost(config.cost_cap, price.currency))
-    return most
+    def _for_model(
+        self, visitor: Visitor, given: Mapping[str, Allowance], config: RequestConfig, now: float
+    ) -> list[BudgetUse]:
+        budgets = self._all(visitor, given, self._limits[config.free], now)
+        return [each for each in budgets if not (each.currency and config.free)]
+
+    def _all(
+        self, visitor: Visitor, given: Mapping[str, Allowance], limits: Limits, now: float
+    ) -> list[BudgetUse]:
+        settings, own, app = self._settings, given.get(visitor.id, Allowance()), given.get(APP, Allowance())
+        # A visitor's allowance replaces a setting. The app's only adds a bound to the owner's.
+        kinds: Sequence[tuple[quotas.Period, _Size, _Size, _Size, _Size]] = (
+            ("day", own.daily_tokens, limits.visitor_daily_tokens, app.daily_tokens, limits.daily_tokens),
+            ("day", own.daily_cost, settings.visitor_daily_cost, app.daily_cost, settings.daily_cost),
+            (
+                "month",
+                own.monthly_cost,
+                settings.visitor_monthly_cost,
+                app.monthly_cost,
+                settings.monthly_cost,
+            ),
+        )
+        budgets = []
+        for period, mine, usual, *whole in kinds:
+            scopes = [(quotas.visitor_scope(visitor.id), usual if mine is None else mine, 1)]
+            if visitor.address:
+                scopes.append((_address_scope(visitor), usual, VISITORS_PER_ADDRESS))
+            for scope, limit, times in (*scopes, *((APP, each, 1) for each in whole)):
+                if limit is not None:
+                    value, currency = (
+                        (Decimal(limit), "") if isinstance(limit, int) else (limit.value, limit.currency)
+                    )
+                    key = quotas.key(period, now, scope, currency)
+                    budgets.append(BudgetUse(_kind(scope), period, currency, value * times, key=key))
+        return budgets
 
 
 def payer(session: Session, visitor: Visitor) -> Visitor:
@@ -139,34 +193,26 @@ def payer(session: Session, visitor: Visitor) -> Visitor:
     return Visitor(session.owner or visitor.id, visitor.address)
 
 
-def hours_to_reset() -> int:
-    return 24 - datetime.now(UTC).hour
-
-
 def forget_old_quotas(connection: Connection) -> None:
-    quotas.forget_before(connection, (datetime.now(UTC).date() - timedelta(days=1)).isoformat())
-
-
-def _today() -> str:
-    return datetime.now(UTC).date().isoformat()
+    now = time.time()
+    ledger.cut_abandoned(connection, now - ABANDONED_SECONDS)
+    quotas.forget_ended(connection, now)
 
 
 def _scopes(visitor: Visitor, each: int | None, whole: int | None = None) -> dict[str, int]:
     scopes = {}
     if each is not None:
-        scopes[f"visitor:{visitor.id}"] = each
+        scopes[quotas.visitor_scope(visitor.id)] = each
         if visitor.address:
-            scopes[f"address:{visitor.address}"] = each * VISITORS_PER_ADDRESS
+            scopes[_address_scope(visitor)] = each * VISITORS_PER_ADDRESS
     if whole is not None:
-        scopes["app"] = whole
+        scopes[APP] = whole
     return scopes
+
+
+def _address_scope(visitor: Visitor) -> str:
+    return f"address:{visitor.address}"
 
 
 def _kind(scope: str) -> str:
     return scope.partition(":")[0]
-
-
-def _tightest(connection: Connection, period: str, limits: dict[str, int]) -> RemainingBudget:
-    used = quotas.used(connection, period, list(limits))
-    scope = min(limits, key=lambda scope: limits[scope] - used.get(scope, 0))
-    return RemainingBudget(max(0, limits[scope] - used.get(scope, 0)), _kind(scope))

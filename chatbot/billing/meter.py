@@ -4,25 +4,30 @@ import asyncio
 import random
 import time
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from itertools import count
 
 from sqlalchemy import Connection
 
-from chatbot.billing.budget import Budget, output_within_cap
+from chatbot.billing.budget import Budget
+from chatbot.billing.pricing import Need, book, is_exact, need_of, schema_tokens
+from chatbot.billing.remaining import ReservedError
 from chatbot.errors import ModelError, RetryableError
 from chatbot.models.call import CallOutput, stream_call
 from chatbot.models.cancellation import Stopped, StopSignal
 from chatbot.models.config import RequestConfig
 from chatbot.models.provider import Provider
 from chatbot.records import Call, CallStatus, PromptInput, Purpose, Totals, Visitor
-from chatbot.store import ledger
+from chatbot.store import ledger, quotas
 from chatbot.store.database import Database
 from chatbot.store.retrying import RetryingWriter
 
 ATTEMPTS = 3
 BACK_OFF_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 20
+POLL_SECONDS = 0.3
+PATIENCE_SECONDS = 20  # for a budget that running calls have set aside, with none of them ending
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +38,8 @@ class ModelRequest:
     counted: int
     predicted: int
     spare: int = 0  # tokens that this call must leave in every budget
+    recalled: int = 0  # tokens of the prompt
+    tool_choice: str | None = None
 
 
 @dataclass(slots=True)
@@ -110,14 +117,16 @@ class Meter:
     ) -> None:
         config = request.config
         call = _new_call(request, account)
-        allowed = await self._database.write(self._open, request, account, listener, call)
+        need = _need_of(request)
+        allowed, in_money = await self._open_when_free(need, account, stop, listener, call)
         began = time.monotonic()
 
         def progress() -> None:
             if call.first_token_seconds is None:
                 call.first_token_seconds = time.monotonic() - began
             call.counted_output = call.output_tokens = output.tokens
-            _price(call, config)
+            book(call, config)
+            _hold(call, need, allowed)
             listener.on_change(call, output)
 
         listener.on_change(call, output)
@@ -125,13 +134,13 @@ class Meter:
         status: CallStatus = "cut"
         try:
             if stop.status:
-                status = "rejected"  # never sent
                 raise Stopped
             model = self._provider.chat_model(config.model).bind(
                 max_tokens=allowed - thinking,
                 thinking_budget=thinking,
                 temperature=config.temperature,
                 tools=list(config.tools),
+                **({"tool_choice": request.tool_choice} if request.tool_choice else {}),
             )
             try:
                 await stop.interruptible(stream_call(model, request.prompt, output, progress))
@@ -140,41 +149,52 @@ class Meter:
                 status = stop.status or "stopped"
                 raise
             except ModelError as error:
-                status = "rejected" if error.rejected and not output.tokens else "cut"
+                status = "rejected" if error.rejected else "cut"
                 raise
         finally:
             call.seconds = time.monotonic() - began
-            _conclude(call, status, output, config)
+            _conclude(call, status, output, config, in_money)
+            if call.status in ("stopped", "cut") and call.bills_after_stop and not output.finish:
+                _hold(call, need, allowed)
             try:
                 await self._writer.write(_settle, listener, call, output)
             finally:
                 account.spent, account.totals = account.spent.plus(call), account.totals.plus(call)
                 listener.on_change(call, output)
 
+    async def _open_when_free(
+        self, need: Need, account: Account, stop: StopSignal, listener: CallListener, call: Call
+    ) -> tuple[int, bool]:
+        """Running calls give back most of what they set aside, so wait for them while some keep ending."""
+        left, since = None, time.monotonic()
+        while True:
+            patient = time.monotonic() < since + PATIENCE_SECONDS
+            try:
+                return await self._database.write(self._open, need, account, listener, call, patient)
+            except ReservedError as error:
+                if error.budget.left != left:
+                    left, since = error.budget.left, time.monotonic()
+                elif not patient:
+                    raise
+            await stop.interruptible(asyncio.sleep(POLL_SECONDS * random.uniform(0.5, 1.5)))
+
     def _open(
         self,
         connection: Connection,
-        request: ModelRequest,
+        need: Need,
         account: Account,
         listener: CallListener,
         call: Call,
-    ) -> int:
-        """Reserve the call's input and greatest output. Gives the output allowed."""
+        patient: bool,
+    ) -> tuple[int, bool]:
+        """Reserve the input and greatest output. Gives the output allowed, and whether money bounds it."""
         listener.on_open(connection)
-        config = request.config
-        most = config.reply_tokens + config.thinking_budget
-        # A summary cut short would be paid for and thrown away.
-        least = most if request.purpose == "summary" else 1
-        # An estimate can be low, and a budget must hold all the same.
-        needed = max(
-            request.predicted, request.counted + (0 if config.counter.exact else request.counted // 10)
-        )
-        most = output_within_cap(config, account.totals, needed + request.spare, least, most)
-        charge = self._budget.reserve(
-            connection, account.payer, needed + least + request.spare, needed + most
-        )
-        ledger.open_call(connection, account.session_id, call, charge)
-        return charge["amount"] - needed if charge else most
+        call.started = time.time()
+        session_id, payer = account.session_id, account.payer
+        allowed, reserved = self._budget.reserve(connection, session_id, payer, need, call, patient)
+        _hold(call, need, allowed)
+        ledger.open_call(connection, session_id, payer.id, call, reserved)
+        return allowed, need.config.cost_cap is not None or any(map(quotas.currency_of, reserved))
 
 
 def _new_call(request: ModelRequest, account: Account) -> Call:
@@ -185,14 +205,29 @@ def _new_call(request: ModelRequest, account: Account) -> Call:
         account.turn,
         request.counted,
         question_id=account.question_id,
-        started=time.time(),
         predicted_input=request.predicted,
         input_tokens=request.counted,
-        source="counted" if config.counter.exact else "estimated",
+        source="counted" if is_exact(config, request.prompt) else "estimated",
         setup="" if request.purpose == "summary" else config.setup,
+        bills_after_stop=config.bills_after_stop,
+        recalled_tokens=request.recalled,
+        schema_tokens=schema_tokens(config),
     )
-    _price(call, config)
+    book(call, config)
     return call
+
+
+def _need_of(request: ModelRequest) -> Need:
+    need = need_of(request.config, request.prompt, request.counted, request.predicted)
+    # A summary cut short would be paid for and thrown away.
+    return replace(need, least=need.most if request.purpose == "summary" else 1, spare=request.spare)
+
+
+def _hold(call: Call, need: Need, allowed: int) -> None:
+    """Note how much more than its figures so far the call may be billed."""
+    call.held_tokens = max(0, need.input_tokens + allowed - call.input_tokens - call.output_tokens)
+    if (price := need.config.price) and price.currency == call.currency and call.cost is not None:
+        call.held_cost = round(max(Decimal(0), need.in_unit(price.currency, allowed) - call.cost), 12)
 
 
 def _settle(connection: Connection, listener: CallListener, call: Call, output: CallOutput) -> None:
@@ -200,24 +235,26 @@ def _settle(connection: Connection, listener: CallListener, call: Call, output: 
     ledger.settle(connection, call)
 
 
-def _conclude(call: Call, status: CallStatus, output: CallOutput, config: RequestConfig) -> None:
+def _conclude(
+    call: Call, status: CallStatus, output: CallOutput, config: RequestConfig, in_money: bool
+) -> None:
+    usage, reported = output.usage, output.reported_cost
+    if status != "done":
+        taken_on = output.tokens or usage or reported or (output.sent and status != "rejected")
+        status = "rejected" if not taken_on else "cut" if status == "rejected" else status
     call.status = status
     call.counted_output = call.output_tokens = output.final_tokens()
     call.reasoning_tokens = output.reasoning_tokens or None
     if status == "rejected":
         call.input_tokens = call.output_tokens = 0
-    elif usage := output.usage:
+    elif usage:
         call.source = "billed"
         call.input_tokens, call.output_tokens = usage["input_tokens"], usage["output_tokens"]
         call.cached_tokens = usage.get("input_token_details", {}).get("cache_read")
+        call.written_tokens = usage.get("input_token_details", {}).get("cache_creation")
         call.reasoning_tokens = usage.get("output_token_details", {}).get("reasoning", call.reasoning_tokens)
-    _price(call, config)
-
-
-def _price(call: Call, config: RequestConfig) -> None:
-    if config.price:
-        thinking = bool(config.thinking_budget)
-        call.cost = config.price.cost(
-            call.input_tokens, call.output_tokens, call.cached_tokens or 0, thinking
-        )
-        call.currency = config.price.currency
+    # Booked in another currency than its budget's, the call would pass that budget by.
+    if in_money and reported and config.price and reported[1] != config.price.currency:
+        reported = None
+    book(call, config, reported)
+    call.held_tokens, call.held_cost = 0, None

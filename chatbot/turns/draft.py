@@ -11,6 +11,7 @@ from chatbot.memory.prompt import Part
 from chatbot.models.provider import Provider
 from chatbot.records import ChatMessage, JsonObject, Visitor
 from chatbot.store.database import Database
+from chatbot.turns.fit import require_fit
 from chatbot.turns.question import QuestionBuilder
 from chatbot.turns.submit import check_sendable
 
@@ -82,7 +83,7 @@ class Drafts:
 
         request = self._planner.after_window_trim(self._questions.prepare(session_id, text, replaces))
         if must_fit:
-            request.require_fit()
+            require_fit(request)
         prompt, config = request.prompt, request.config
         messages = render(prompt.input)
         body = {"model": config.model, "messages": messages} | (

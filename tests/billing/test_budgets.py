@@ -85,15 +85,17 @@ def test_an_address_gets_five_visitors_worth(chats, server):
     assert stranger(chat, "192.0.2.2").send("Hello").error is None
 
 
-def test_a_running_call_holds_its_reservation_and_gives_back_the_rest(chats, server):
+def test_a_call_waits_for_what_a_running_one_has_reserved(chats, server):
     gate = threading.Event()
     server.script(Reply("short reply", gate=(1, gate)))
     chat = chats(daily_tokens=5_000)
     ended = chat.begin("Hello")
     until(lambda: server.requests)
-    assert refusal(stranger(chat)) == "budget.app"
+    waiting = stranger(chat).begin("Hello")
+    assert chat.now.left.budgets[0].reserved == 5_000
+    assert len(server.requests) == 1
     gate.set()
-    ended.result()
+    assert ended.result().error is waiting.result().error is None
     assert chat.now.left.tokens == 5_000 - server.billed
 
 
