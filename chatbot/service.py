@@ -12,8 +12,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from chatbot.billing.allowances import APP, Allowance, Allowances
 from chatbot.billing.budget import Budget, Limits, forget_old_quotas
+from chatbot.billing.ceiling import DayCeiling, day_ceiling
 from chatbot.billing.meter import Meter
+from chatbot.billing.remaining import RemainingBudget
+from chatbot.billing.reports import Days, Grouping, Reports, Spending, UsageRow
 from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
 from chatbot.locales import Language
@@ -22,8 +26,9 @@ from chatbot.models.catalogue import Catalogue
 from chatbot.models.config import ConfigResolver
 from chatbot.models.counters import Counters
 from chatbot.models.provider import GivenProvider, Provider, Status, open_provider
+from chatbot.options import SessionOptions
 from chatbot.people.people import People
-from chatbot.records import TERMINAL, Attachment, Call, JsonObject, Message, Session, Visitor
+from chatbot.records import TERMINAL, Amount, Attachment, Call, JsonObject, Message, Session, Totals, Visitor
 from chatbot.sessions.attachments import Attachments
 from chatbot.sessions.changes import SessionChanges
 from chatbot.sessions.editing import SessionEditor
@@ -89,14 +94,17 @@ class Service(People):
         else:
             provider = GivenProvider(model, counters)
         self._provider = provider
-        self._budget = budget = Budget(settings, provider.free)
+        self._budget = budget = Budget(settings, lambda: provider.free)
         self._tools = registry = ToolRegistry(settings, lambda: budget.limits.public, tools)
-        resolver = ConfigResolver(
+        self._resolver = resolver = ConfigResolver(
             settings, catalogue, provider, lambda: budget.limits.public, registry.server_schemas
         )
         self._database = database = Database(settings)
         database.open()
         writer = RetryingWriter(database)
+        self._allowances = Allowances(database, budget)
+        self._reports = Reports(database)
+        self._reports.tally_old_calls(lambda name: catalogue.price(name, provider.region), provider.free)
         super().__init__(database, settings.invite_only, settings.visitor_monthly_cost is not None)
 
         self._planner = planner = Planner(database, resolver, registry.schemas, settings)
@@ -168,6 +176,10 @@ class Service(People):
     def set_reachable(self, by_others: bool) -> None:
         self._reachable = by_others
         self._budget.set_reachable(by_others)
+
+    def is_alone(self) -> bool:
+        """Nobody but the owner can reach the app."""
+        return not (self._reachable or self._budget.limits.public)
 
     def info(self) -> AppInfo:
         return AppInfo(
@@ -274,7 +286,7 @@ class Service(People):
 
     async def list_sessions(self, visitor: Visitor, search: str = "") -> list[tuple[Session, int]]:
         """The visitor's own, each with its total. Someone alone with the app also gets the terminal's."""
-        owners = [visitor.id] if self._reachable or self._budget.limits.public else [visitor.id, TERMINAL.id]
+        owners = [visitor.id, TERMINAL.id] if self.is_alone() else [visitor.id]
         return await self._database.read(sessions.listed, owners, storable(search), LISTED_SESSIONS)
 
     async def list_all_sessions(self, search: str = "") -> list[tuple[Session, int]]:
@@ -304,6 +316,50 @@ class Service(People):
 
     async def delete_preset(self, visitor: Visitor, name: str) -> None:
         await self._run(self._options.delete_preset, visitor, name)
+
+    # Spending. A subject is a visitor's id, or "app".
+
+    async def spending(self, visitor: Visitor, days: Days) -> Spending:
+        return await self._run(self._reports.spending, self._payers(visitor), days)
+
+    async def usage(
+        self, by: Sequence[Grouping], days: Days | None = None, visitor: Visitor | None = None
+    ) -> list[UsageRow]:
+        """With no visitor, everyone's, for the owner."""
+        return await self._run(self._reports.usage, by, days or Days(), visitor and self._payers(visitor))
+
+    async def session_totals(self, session_ids: Sequence[str]) -> dict[str, Totals]:
+        return await self._database.read(ledger.totals_by_session, session_ids)
+
+    async def budgets(self, visitor_ids: Sequence[str] = ()) -> dict[str, RemainingBudget]:
+        """By subject."""
+        return await self._run(self._allowances.remaining, visitor_ids)
+
+    async def allowance(self, subject: str = APP) -> Allowance:
+        return await self._run(self._allowances.get, subject)
+
+    async def set_allowance(self, subject: str, allowance: Allowance) -> None:
+        await self._run(self._allowances.put, subject, allowance)
+
+    async def set_monthly_budget(self, amount: Amount | None) -> None:
+        if not self.is_alone():
+            raise ChatError("budget.not_alone")
+        await self._run(self._allowances.set_monthly, amount)
+
+    async def top_up(self, subject: str, more: int | Amount) -> None:
+        await self._run(self._allowances.top_up, subject, more)
+
+    async def pause(self, subject: str, paused: bool) -> None:
+        await self._run(self._allowances.pause, subject, paused)
+
+    def day_ceiling(self) -> DayCeiling:
+        chosen = [SessionOptions.checked({"model": name}) for name in self._provider.names]
+        configs = [self._resolver.resolve(options, ()) for options in chosen]
+        return day_ceiling(self._settings, self._budget.limits, configs)
+
+    def _payers(self, visitor: Visitor) -> list[str]:
+        """Someone alone with the app also owns the calls that name no visitor."""
+        return [visitor.id, TERMINAL.id, ""] if self.is_alone() else [visitor.id]
 
     # Editing
 

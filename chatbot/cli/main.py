@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from chatbot.cli import deploy, sessions
+from chatbot.cli import deploy, sessions, usage
 from chatbot.errors import ChatError, SetupError
 from chatbot.settings import load_settings
 
@@ -27,6 +27,7 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--model", help="in place of CHATBOT_MODEL")
     commands = top.add_subparsers(dest="command")
     sessions.add_arguments(commands.add_parser("sessions", help="list, export and erase stored sessions"))
+    usage.add_arguments(commands.add_parser("usage", help="what was spent, and on what"))
     deploy.add_arguments(commands.add_parser("deploy", help="publish to a Hugging Face Space"))
     return top
 
@@ -76,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if arguments.command is None:
         return serve(create_app(arguments.model), arguments)
     try:
-        (sessions if arguments.command == "sessions" else deploy).run(arguments)
+        {"sessions": sessions, "usage": usage, "deploy": deploy}[arguments.command].run(arguments)
     except (SetupError, ChatError) as error:
         sys.exit(str(error))
 

@@ -9,7 +9,8 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from chatbot.billing.budget import Budget, RemainingBudget, payer
+from chatbot.billing.budget import Budget, payer
+from chatbot.billing.remaining import RemainingBudget
 from chatbot.errors import ChatError
 from chatbot.memory.planner import ContextSize, Planner
 from chatbot.models.config import RequestConfig
@@ -130,21 +131,12 @@ class SnapshotReader:
                 request.history.checkpoint if request else compactions.current(connection, session_id)
             )
             pins = request.history.pins if request else messages.pinned(connection, session_id)
-            left = self._budget.left(connection, payer(session, visitor))
+            config = request.config if request else self._planner.config(session, files)
+            left = self._budget.left(connection, payer(session, visitor), config)
         if request:
-            config, context, running, totals = (
-                request.config,
-                request.context,
-                request.history.leased,
-                request.history.totals,
-            )
+            context, running, totals = request.context, request.history.leased, request.history.totals
         elif state:
-            config, context, running, totals = (
-                self._planner.config(session, files),
-                state.context,
-                True,
-                state.totals,
-            )
+            context, running, totals = state.context, True, state.totals
         return Snapshot(
             session,
             config,

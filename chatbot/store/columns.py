@@ -46,7 +46,15 @@ class Money(TypeDecorator[Decimal]):
     cache_ok = True
 
     def process_bind_param(self, value: Decimal | None, dialect: Dialect) -> int | None:
-        return None if value is None else round(value.scaleb(_MONEY_PLACES))
+        return None if value is None else to_units(value)
 
     def process_result_value(self, value: int | None, dialect: Dialect) -> Decimal | None:
-        return None if value is None else Decimal(value).scaleb(-_MONEY_PLACES)
+        return None if value is None else from_units(value)
+
+
+def to_units(money: Decimal) -> int:
+    return round(money.scaleb(_MONEY_PLACES))
+
+
+def from_units(units: int) -> Decimal:
+    return Decimal(units).scaleb(-_MONEY_PLACES)

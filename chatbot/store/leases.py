@@ -70,10 +70,7 @@ def release(connection: Connection, lease: Lease, unanswered: MessageStatus = "c
     sessions.touch(connection, session_id)
     if not connection.execute(_RELEASE, {"session": session_id, "held": lease.token}).rowcount:
         return False
-    for call in ledger.latest(connection, session_id, 1):
-        if call.status == "running":
-            call.status = "cut"
-            ledger.settle(connection, call)
+    ledger.cut_running(connection, session_id)
     if lease.asking:
         messages.close_turn(connection, session_id, unanswered)
     return True

@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 
 from chatbot.records import Session, Visitor
-from chatbot.store import tables
+from chatbot.store import ledger, tables
 from chatbot.store.tables import calls, columns_of, messages, sessions, values_of
 
 _SEARCH_WORDS = 8
@@ -116,9 +116,7 @@ def idle_since(connection: Connection, moment: float, most: int) -> list[str]:
 def erase(connection: Connection, session: Session) -> None:
     for table in (messages, tables.compactions, tables.attachments, tables.vectors):
         connection.execute(delete(table).where(table.c.session_id == session.id))
-    mine = calls.c.session_id == session.id
-    connection.execute(delete(calls).where(mine, calls.c.imported))
-    connection.execute(update(calls).where(mine).values(session_id=None))
+    ledger.detach(connection, session.id)
     connection.execute(delete(sessions).where(sessions.c.id == session.id))
 
 

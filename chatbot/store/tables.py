@@ -100,7 +100,6 @@ calls = _table(
     Column("seconds", Double),
     _required("setup", String(32)),
     _required("imported", Boolean),
-    Column("charge", Json),  # what it holds of which daily budgets
     Column("visitor", String(32), nullable=False, default=""),  # who paid
     _required("held_tokens", Integer),
     Column("held_cost", Money),
@@ -111,7 +110,7 @@ calls = _table(
     _required("schema_tokens", Integer),
     Column("output_cost", Money),
     Column("cache_saving", Money),
-    _required("priced_by", String(16)),
+    _required("priced_by", String(48)),
     Index("calls_by_session", "session_id", "id"),
     Index(
         "calls_totals",
@@ -269,7 +268,7 @@ tallies = _table(
     Column("model", String(255), primary_key=True),
     Column("currency", String(8), primary_key=True),
     _required("calls", BigInteger),
-    _required("reseller_calls", BigInteger),
+    _required("caveats", String(48)),  # of the price
     *(
         _required(f"{name}_tokens", BigInteger)
         for name in ("input", "output", "cached", "held", "thinking", "summaries", "recall", "tools")

@@ -160,7 +160,10 @@ class Turn:
             passages = [[p.file or p.turn, p.text[:EXCERPT_CHARS]] for p in prompt.recalled.passages]
             notes["recalled"] = {"tokens": prompt.parts["recalled"], "passages": passages}
         saved = ReplyWriter(self._lease, self.stream, self._account, request, notes)
-        sent = ModelRequest(purpose, request.config, prompt.input, prompt.counted, prompt.tokens)
+        recalled = prompt.parts.get("recalled", 0)
+        sent = ModelRequest(
+            purpose, request.config, prompt.input, prompt.counted, prompt.tokens, recalled=recalled
+        )
         return saved, await self._meter.call(sent, self._account, self.stream.stop, saved)
 
     async def _compact(self, cut: Message) -> ChatError | None:

@@ -2,7 +2,8 @@
 
 from sqlalchemy import Connection
 
-from chatbot.billing.budget import Budget, output_within_cap, payer
+from chatbot.billing.budget import Budget, payer
+from chatbot.billing.pricing import need_of
 from chatbot.errors import BusyError, StaleError
 from chatbot.memory.planner import PreparedRequest
 from chatbot.records import Visitor
@@ -53,12 +54,11 @@ def require_current(connection: Connection, session_id: str, seen: int | None) -
         raise StaleError()
 
 
-def check_sendable(
-    connection: Connection, budget: Budget, request: PreparedRequest, visitor: Visitor
-) -> None:
-    """Refuse a request that the window, the session's cap or a budget cannot take."""
+def check_sendable(connection: Connection, budget: Budget, request: PreparedRequest, visitor: Visitor) -> int:
+    """Refuse a request that the window, a cap or a budget cannot take. Gives the output that they allow."""
     require_fit(request)
     if (question := request.history.question) and question.pinned:
         require_pins_fit([*request.history.pins, question], request.config)
-    output_within_cap(request.config, request.history.totals, request.prompt.tokens, 1, 1)
-    budget.require(connection, payer(request.history.session, visitor), request.prompt.tokens + 1)
+    prompt, history = request.prompt, request.history
+    need = need_of(request.config, prompt.input, prompt.counted, prompt.tokens)
+    return budget.require(connection, payer(history.session, visitor), need, history.totals)

@@ -23,6 +23,7 @@ def upgrade() -> None:
     _fill_old_rows()
     if "charge" in _columns_of("calls"):
         _name_payers()
+        op.drop_column("calls", "charge")
 
 
 def _extend_schema() -> None:
@@ -46,7 +47,7 @@ def _extend_schema() -> None:
         sa.Column("schema_tokens", sa.Integer(), nullable=False),
         sa.Column("output_cost", sa.BigInteger()),
         sa.Column("cache_saving", sa.BigInteger()),
-        sa.Column("priced_by", sa.String(16), nullable=False),
+        sa.Column("priced_by", sa.String(48), nullable=False),
     )
     _add_columns(
         "compactions",
@@ -142,7 +143,7 @@ def _extend_schema() -> None:
         sa.Column("model", sa.String(255), primary_key=True),
         sa.Column("currency", sa.String(8), primary_key=True),
         sa.Column("calls", sa.BigInteger(), nullable=False),
-        sa.Column("reseller_calls", sa.BigInteger(), nullable=False),
+        sa.Column("caveats", sa.String(48), nullable=False),
         sa.Column("input_tokens", sa.BigInteger(), nullable=False),
         sa.Column("output_tokens", sa.BigInteger(), nullable=False),
         sa.Column("cached_tokens", sa.BigInteger(), nullable=False),
@@ -205,16 +206,7 @@ def _fill_old_rows() -> None:
     # These digests had no key, so an address could be found from one.
     op.execute("UPDATE sessions SET address = ''")
     op.execute("UPDATE leases SET address = ''")
-    op.execute(
-        sa.text("DELETE FROM meters WHERE scope LIKE :old OR period = 'untallied'").bindparams(
-            old="address:%"
-        )
-    )
-    # Tallying the old calls needs prices, so the app does it when it starts.
-    op.execute(
-        "INSERT INTO meters (period, scope, amount, held, extra)"
-        " SELECT 'untallied', 'calls', id, 0, 0 FROM calls ORDER BY id DESC LIMIT 1"
-    )
+    op.execute(sa.text("DELETE FROM meters WHERE scope LIKE :old").bindparams(old="address:%"))
 
 
 def _name_payers() -> None:
