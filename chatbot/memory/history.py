@@ -4,8 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from chatbot.records import Attachment, Call, Compaction, Message, Session, Totals
+from chatbot.tokens.counter import Counter
 
 MessageGroup = list[Message]
+
+ROUNDS_HEADER = "My notes on the tool calls so far:\n"
+ROUNDS_LEFT_OUT = "(Earlier tool calls are left out.)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +27,7 @@ class History:
     totals: Totals
     leased: bool  # a turn or a compaction is running
     asking: bool  # its last turn awaits a reply
+    summarising: bool = False  # a summary is being written behind an earlier reply
 
     @property
     def complete(self) -> bool:
@@ -40,6 +45,14 @@ class History:
         """The position up to which the checkpoint stands in for the messages."""
         return self.checkpoint.covers_position if self.checkpoint else 0
 
+    @property
+    def large_files(self) -> frozenset[int]:
+        return frozenset(file.id for file in self.files if not file.inline)
+
+    @property
+    def in_loop(self) -> bool:
+        return self.asking and self.tip is not None and self.tip.role == "tool"
+
     def opener(self, first: Message) -> Message | None:
         """The question that must precede `first` when a prompt starts in the middle of its turn."""
         if first.role == "user":
@@ -50,7 +63,10 @@ class History:
     def asked(self, question: Message) -> "History":
         return replace(self, tip=question, messages=[*self.messages, question], asking=True)
 
-    def compacted(self, checkpoint: Compaction) -> "History":
+    def compacted(self, checkpoint: Compaction, counter: Counter) -> "History":
+        attempts = [checkpoint, *self.attempts]
+        if checkpoint.loop_after:
+            return replace(self, messages=folded(self.messages, [checkpoint], counter), attempts=attempts)
         kept = [message for message in self.messages if message.position > checkpoint.covers_position]
         return replace(
             self,
@@ -58,8 +74,23 @@ class History:
             before=self.before if self.before and self.before.position > checkpoint.covers_position else None,
             checkpoint=checkpoint,
             anchor=self.opener(kept[0]) if kept else None,
-            attempts=[checkpoint, *self.attempts],
+            attempts=attempts,
         )
+
+
+def folded(messages: list[Message], loops: Iterable[Compaction], counter: Counter) -> list[Message]:
+    """With each loop's summary in place of the rounds that it covers. `loops` is newest first."""
+    for loop in loops:
+        kept = []
+        for message in messages:
+            if message.position == loop.covers_position:
+                text = ROUNDS_HEADER + loop.summary if loop.summary else ROUNDS_LEFT_OUT
+                kept.append(Message("assistant", text, message.id, None, message.position, message.turn))
+                counter.record(kept[-1])
+            elif not loop.loop_after < message.position < loop.covers_position:
+                kept.append(message)
+        messages = kept
+    return messages
 
 
 def groups_of(messages: Iterable[Message]) -> list[MessageGroup]:

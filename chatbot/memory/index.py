@@ -1,49 +1,32 @@
-"""BM25 over numbered texts, by SQLite's FTS5 in memory. A search reads a bounded number of postings.
+"""Which of a list of texts hold a term.
 
-Rows cross to SQLite and back as one JSON value: each step of a cursor gives up the interpreter's lock, and
-on a busy server getting it back takes longer than the work.
+Spaced words go in SQLite's FTS5, which stems them. Chinese is scanned for instead: a pass over four million
+characters takes a millisecond, where indexing their pairs takes seconds.
 """
 
 import json
 import sqlite3
 import weakref
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
 
-from chatbot.memory.terms import indexed, is_character
+import numpy as np
+from cachetools import LRUCache
+from numpy.typing import NDArray
 
-RARE = 300  # a term in fewer texts than this finds them all
-MAX_SCORED = 600  # texts found by rare terms
-MAX_READ = 6000  # postings of all the terms that count toward a score
-NEWEST = 100  # texts found by common terms alone
+from chatbot.memory.terms import UNSPACED, spaced
 
-COUNT = """
-SELECT json_group_array(json((
-    SELECT json_array(count(*), min(rowid), term.value)
-    FROM (SELECT rowid FROM texts WHERE texts MATCH term.value ORDER BY rowid DESC LIMIT ?)
-))) FROM json_each(?) AS term
-"""
-FIND = """
-SELECT json_group_array(rowid) FROM (SELECT rowid FROM texts WHERE texts MATCH ? ORDER BY rowid DESC LIMIT ?)
-"""
-# The plus keeps SQLite from running the search anew for each candidate.
-SCORE = """
-SELECT json_group_array(json_array(rowid, score)) FROM (
-    SELECT rowid, -bm25(texts) AS score FROM texts
-    WHERE texts MATCH ? AND +rowid IN (SELECT value FROM json_each(?))
-    ORDER BY score DESC, rowid DESC LIMIT ?
-)
-"""
-ROWS = "json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(?)"
+Rows = NDArray[np.intp]
 
+CACHED_ROWS = 300_000  # a draft asks for the same terms at each keystroke
 
-def by_chance(occurring: list[str], terms: list[str]) -> bool:
-    """Unrelated Chinese texts share a character or two: without a word, half of them must occur."""
-    return all(map(is_character, occurring)) and 2 * len(occurring) < sum(map(is_character, terms))
+# Rows cross to SQLite and back as one JSON value: each step of a cursor gives up the interpreter's lock, and
+# on a busy server getting it back takes longer than the work.
+_FIND = "SELECT json_group_array(rowid) FROM texts WHERE texts MATCH ?"
+_ROWS = "key + ?, value FROM json_each(?)"
 
 
 class KeywordIndex:
-    """Not for two threads at once."""
+    """Texts are numbered from 0 as they are added. Not for two threads at once."""
 
     def __init__(self) -> None:
         self._db = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
@@ -51,55 +34,48 @@ class KeywordIndex:
         self._db.execute(
             "CREATE VIRTUAL TABLE texts USING fts5(terms, content='', tokenize='porter unicode61')"
         )
+        self._units = bytearray()  # in UTF-16, the texts that are not plain ASCII
+        self._starts = np.zeros(1, np.intp)  # where each text starts in the units, and the last one ends
+        self._found: LRUCache[str, Rows] = LRUCache(
+            CACHED_ROWS, lambda rows: min(CACHED_ROWS, 500 + len(rows))
+        )
 
-    def add(self, texts: Iterable[tuple[int, str]]) -> None:
-        self._write(f"INSERT INTO texts(rowid, terms) SELECT {ROWS}", texts)
+    def __len__(self) -> int:
+        return len(self._starts) - 1
 
-    def remove(self, texts: Iterable[tuple[int, str]]) -> None:
-        """The index keeps no copy, so it needs each text as it was added."""
-        self._write(f"INSERT INTO texts(texts, rowid, terms) SELECT 'delete', {ROWS}", texts)
+    def add(self, texts: Sequence[str]) -> None:
+        self._write(f"INSERT INTO texts(rowid, terms) SELECT {_ROWS}", texts)
+        units = [b"" if text.isascii() else _utf16(f"{text}\n") for text in texts]
+        ends = self._starts[-1] + np.cumsum([len(each) // 2 for each in units], dtype=np.intp)
+        self._starts = np.concatenate([self._starts, ends])
+        self._units += b"".join(units)
 
-    def search(self, terms: list[str], limit: int) -> dict[int, float]:
-        """The best texts' numbers and scores. Ties go to the higher number."""
-        quoted = {f'"{term}"': term for term in terms}
-        rare, common = self._by_rarity(list(quoted))
-        if by_chance([quoted[term] for term in rare | common], terms):
-            return {}
-        found = self._read(FIND, " OR ".join(rare), MAX_SCORED) if rare else []
-        found += self._newest(list(common))
-        scored, room = [], MAX_READ
-        for term, count in (rare | common).items():
-            room -= count if count < RARE else self._count([term], room + 1)[0][0]
-            if room < 0:
-                break
-            scored.append(term)
-        if not scored:  # each term is nearly everywhere, and tells no text from another
-            return dict.fromkeys(found[:limit], 1.0)
-        return dict(self._read(SCORE, " OR ".join(scored), json.dumps(found), limit))
+    def remove_last(self, texts: Sequence[str]) -> None:
+        """FTS5 keeps no copy, so it needs each text as it was added."""
+        self._starts = self._starts[: len(self._starts) - len(texts)]
+        del self._units[2 * self._starts[-1] :]
+        self._write(f"INSERT INTO texts(texts, rowid, terms) SELECT 'delete', {_ROWS}", texts)
 
-    def _by_rarity(self, terms: list[str]) -> tuple[dict[str, int], dict[str, int]]:
-        """The terms that occur, with their counts: those that may find texts, then the others."""
-        rare: dict[str, int] = {}
-        common: dict[str, int] = {}
-        # Where counting stopped early, the rarer term is the one that had to reach further back.
-        for count, _, term in sorted(row for row in self._count(terms, RARE) if row[0]):
-            fits = count < RARE and sum(rare.values()) + count <= MAX_SCORED
-            (rare if fits else common)[term] = count
-        return rare, common
+    def rows_with(self, term: str) -> Rows:
+        if (rows := self._found.get(term)) is None:
+            rows = self._found[term] = self._scan(term) if UNSPACED.match(term) else self._look_up(term)
+        return rows
 
-    def _newest(self, common: list[str]) -> list[int]:
-        """The newest texts that have the three rarest of these terms, or failing that two, or one."""
-        for size in range(min(len(common), 3), 0, -1):
-            if found := self._read(FIND, " AND ".join(common[:size]), NEWEST):
-                return found
-        return []
+    def _look_up(self, term: str) -> Rows:
+        return np.array(json.loads(self._db.execute(_FIND, (f'"{term}"',)).fetchone()[0]), np.intp)
 
-    def _count(self, terms: list[str], limit: int) -> list[Any]:
-        return self._read(COUNT, limit, json.dumps(terms))
+    def _scan(self, term: str) -> Rows:
+        units, wanted = np.frombuffer(self._units, "<u2"), np.frombuffer(_utf16(term), "<u2")
+        places = np.flatnonzero(units == wanted[0])
+        for offset, unit in enumerate(wanted[1:], 1):
+            places = places[units[places + offset] == unit]  # each text's line break ends a match in time
+        rows = np.searchsorted(self._starts, places, side="right") - 1
+        return rows[np.diff(rows, prepend=-1) > 0]
 
-    def _read(self, query: str, *values: object) -> list[Any]:
-        return json.loads(self._db.execute(query, values).fetchone()[0])
+    def _write(self, statement: str, texts: Sequence[str]) -> None:
+        self._found.clear()
+        self._db.execute(statement, (len(self), json.dumps(list(map(spaced, texts)), ensure_ascii=False)))
 
-    def _write(self, statement: str, texts: Iterable[tuple[int, str]]) -> None:
-        rows = [(number, indexed(text)) for number, text in texts]
-        self._db.execute(statement, (json.dumps(rows, ensure_ascii=False),))
+
+def _utf16(text: str) -> bytes:
+    return text.encode("utf-16-le", errors="replace")

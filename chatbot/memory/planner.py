@@ -6,8 +6,7 @@ Everything here blocks, so it runs on a worker thread.
 import asyncio
 import threading
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -16,22 +15,24 @@ from sqlalchemy import Connection
 
 from chatbot.errors import TooLongError
 from chatbot.memory import compaction
-from chatbot.memory.history import History, size_of
+from chatbot.memory.history import History, folded, size_of
+from chatbot.memory.passages import Recalled
 from chatbot.memory.prompt import Part, Prompt, build_prompt
-from chatbot.memory.recall import Recalled, RecallIndex
+from chatbot.memory.query import Query, query_for
+from chatbot.memory.recaller import Recaller, RecallStatus
 from chatbot.models.config import ConfigResolver, RequestConfig
 from chatbot.options import SessionOptions
-from chatbot.records import Attachment, JsonObject, Message, Session
+from chatbot.records import Attachment, Compaction, JsonObject, Message, Session
 from chatbot.settings import Settings
 from chatbot.store import attachments, compactions, leases, ledger, messages, sessions
 from chatbot.store.database import Database
+from chatbot.store.leases import Lease
 
-# Both caches are bounded by about how many bytes they hold.
-HISTORY_CACHE = 24_000_000
-INDEX_CACHE = 150_000_000
+HISTORY_CACHE = 24_000_000  # about how many bytes
 _PAGE = 400
 _ATTEMPTS = 7
 _CALLS = 8
+_LEANED_ON = 8  # messages before a follow-up
 
 T = TypeVar("T")
 ToolSchemas = Callable[[Session, list[Attachment]], tuple[JsonObject, ...]]
@@ -42,6 +43,7 @@ class ContextSize:
     parts: dict[Part, int]
     next_compaction: int
     left_out: int = 0
+    images: int = 0
 
     @property
     def tokens(self) -> int:
@@ -58,19 +60,17 @@ class PreparedRequest:
     prompt: Prompt
     context: ContextSize
     cut: Message | None  # where a compaction is due, if one is
+    behind: bool = False  # that one follows the reply, so this prompt is what is sent
 
     def require_fit(self) -> None:
         config, needed = self.config, self.prompt.tokens
         if needed > config.limit:
             raise TooLongError("service.too_large", needed=needed, limit=config.limit, window=config.window)
 
-
-@dataclass(slots=True)
-class _CachedIndex:
-    index: RecallIndex = field(default_factory=RecallIndex)
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    holds: object = None  # the revision, last position and files that it was last built for
-    last: tuple[object, Recalled | None] = None, None  # the last search, and what it found
+    @property
+    def summary_input(self) -> int:
+        """About what the summary that is due will read."""
+        return min(compaction.tokens_up_to(self.history, self.cut), self.config.window) if self.cut else 0
 
 
 class Planner:
@@ -84,16 +84,24 @@ class Planner:
         self._settings = settings
         self._lock = threading.Lock()
         self._histories: LRUCache[str, tuple[object, History]] = LRUCache(HISTORY_CACHE, _history_bytes)
-        self._indexes: LRUCache[tuple[str, float], _CachedIndex] = LRUCache(INDEX_CACHE, _index_bytes)
+        self._recaller = Recaller(database, settings)
 
-    async def run_for_session(self, work: Callable[..., T], session_id: str, *args: Any) -> T:
-        """Run work that may wait while a session is indexed. One session takes one thread."""
+    async def run_for_session(
+        self, work: Callable[..., T], session_id: str, *args: Any, as_drafted: bool = False
+    ) -> T:
+        """Run work that may wait while a session is indexed. One session takes one thread.
+
+        `as_drafted` recalls what the same draft was priced with, whatever vectors have come since.
+        """
         async with self._session_locks.setdefault(session_id, asyncio.Lock()):
+            if not as_drafted:
+                self._recaller.take_in_vectors(session_id)
             return await self._database.run(work, session_id, *args)
 
     def config(self, session: Session, files: list[Attachment]) -> RequestConfig:
         schemas = self._tool_schemas(session, files)
-        return self._resolver.resolve(SessionOptions(**session.options), schemas)
+        implied: JsonObject = {"tools": True} if any(file.by_tool for file in files) else {}
+        return self._resolver.resolve(SessionOptions(**implied | session.options), schemas)
 
     def load(self, session_id: str, upto: int = messages.END) -> tuple[History, RequestConfig]:
         """The session as it stands, or as it would if its branch ended at `upto`."""
@@ -105,38 +113,53 @@ class Planner:
                 config = self.config(session, history.files)
                 if key == _key(session, config, upto):
                     return replace(history, session=session), config
+            held = leases.of_session(connection, session_id)
             files = attachments.on_branch(connection, session_id, upto)
+            if any(lease.asking for lease in held):  # what is in the tray is for the next message
+                files = [file for file in files if file.sent]
             config = self.config(session, files)
-            history = self._read(connection, session, files, config, upto)
+            history = self._read(connection, session, files, held, config, upto)
         if session.revision:
             with self._lock:
                 self._histories[session_id] = _key(session, config, upto), history
         return history, config
 
     def prepare(self, history: History, config: RequestConfig) -> PreparedRequest:
-        settings = self._settings
-        prompt = build_prompt(history, config, partial(self.recall, history, config), settings.recall_tokens)
-        context = ContextSize(
-            prompt.parts, compaction.next_trigger(history, config, prompt, settings), prompt.left_out
-        )
-        return PreparedRequest(
-            history, config, prompt, context, compaction.due_cut(history, config, prompt, settings)
-        )
+        settings, question = self._settings, history.question
+
+        def recall(budget: int, upto: int, skip: Collection[int]) -> Recalled | None:
+            if question is None or not (upto or history.large_files):
+                return None
+            earlier = [m for m in history.messages[-_LEANED_ON:] if m.position < question.position]
+            if (query := query_for(question.content, earlier)) is None:
+                return None
+            return self._recaller.search(history, query, config.counter, budget, upto, skip)
+
+        prompt = build_prompt(history, config, recall, settings.recall_tokens)
+        trigger = compaction.next_trigger(history, config, prompt, settings)
+        context = ContextSize(prompt.parts, trigger, prompt.left_out, len(prompt.input.images))
+        cut = compaction.due_cut(history, config, prompt, settings)
+        behind = cut is not None and compaction.can_follow(history, config, prompt, settings)
+        return PreparedRequest(history, config, prompt, context, cut, behind)
+
+    def compacted(self, request: PreparedRequest, made: Compaction) -> PreparedRequest:
+        history, config = request.history.compacted(made, request.config.counter), request.config
+        if not made.loop_after and any(file.sent and not file.by_tool for file in history.files):
+            gone = {m.id for m in request.history.messages if m.position <= made.covers_position}
+            files = [
+                replace(f, notes=f.notes | {"summarised": True}) if gone & {*f.questions} else f
+                for f in history.files
+            ]
+            now = self.config(history.session, files)
+            history = replace(history, files=files)
+            config = replace(config, schemas=now.schemas, tools_on=now.tools_on)
+        return self.prepare(history, config)
 
     def after_window_trim(self, request: PreparedRequest) -> PreparedRequest:
         """The request after any compaction whose result is known without asking a model."""
         if request.cut and self._settings.memory == "window":
-            checkpoint = compaction.checkpoint_at(request.history, request.cut, "")
-            return self.prepare(request.history.compacted(checkpoint), request.config)
+            return self.compacted(request, compaction.checkpoint_at(request.history, request.cut, ""))
         return request
-
-    def warm(self, session_id: str) -> None:
-        """Index what the next question may recall from."""
-        history, config = self.load(session_id)
-        if not history.leased:
-            self.recall(
-                history, config, "", 0, history.before.position if history.before else history.covered
-            )
 
     def current(self, session_id: str) -> PreparedRequest:
         request = self.prepare(*self.load(session_id))
@@ -145,61 +168,62 @@ class Planner:
             self._database.write_later(sessions.note_context, session, request.prompt.tokens)
         return request
 
-    def recall(
-        self,
-        history: History,
-        config: RequestConfig,
-        question: str,
-        budget: int,
-        upto: int,
-        skip: Collection[int] = (),
-    ) -> Recalled | None:
-        """Search the branch up to this position, and the large files."""
-        if not upto and all(file.inline for file in history.files):
-            return None
-        session = history.session
-        key = session.id, session.created
-        with self._lock:
-            if (cached := self._indexes.get(key)) is None:
-                cached = self._indexes[key] = _CachedIndex()
-        large = frozenset(file.id for file in history.files if not file.inline)
-        with cached.lock:
-            if cached.holds != (wanted := (session.revision, upto, large)):
-                self._update_index(cached, session.id, upto, large)
-                cached.holds = wanted
-                with self._lock:
-                    self._indexes[key] = cached  # weighed again
-            # A message is usually sent just as its draft was last priced.
-            asked = wanted, question, budget, config.counter.key, frozenset(skip)
-            if cached.last[0] != asked:
-                cached.last = asked, cached.index.recall(question, budget, config.counter.text, skip)
-            return cached.last[1]
+    def answered(self, session_id: str) -> PreparedRequest:
+        """As it will be once its running turn has ended."""
+        history, config = self.load(session_id)
+        return self.prepare(replace(history, asking=False), config)
+
+    def for_retry(self, history: History, old: Message) -> History:
+        """A Retry is asked for the sake of a summary edited since, so that goes with it, as a copy."""
+        with self._database.reading() as connection:
+            edit = compactions.current(connection, history.session.id)
+            tip = messages.tip(connection, history.session.id)
+        if not (edit and tip and old.active and tip.turn == old.turn):
+            return history
+        if edit.kind != "edit" or edit.branch_id < old.id or edit.covers_position != history.covered:
+            return history
+        return replace(history, checkpoint=replace(edit, id=0, at_position=old.position))
+
+    def stretch(
+        self, history: History, config: RequestConfig, after: int, upto: int, whole: bool
+    ) -> list[Message]:
+        """The messages between two positions. Unless `whole`, only the latest that overfill a window."""
+        session_id = history.session.id
+        with self._database.reading() as connection:
+            if not whole:
+                return self._recent(connection, session_id, config, after, upto)[0]
+            loops = compactions.loops(connection, session_id, after, messages.END)
+            return folded(messages.branch(connection, session_id, after, upto), loops, config.counter)
+
+    def search(self, request: PreparedRequest, words: str, budget: int) -> Recalled | None:
+        """For a tool: all before the question, and the large files."""
+        history = request.history
+        upto = history.question.position - 1 if history.question else 0
+        return self._recaller.search(history, Query.of_tool(words), request.config.counter, budget, upto)
+
+    def warm(self, session_id: str) -> None:
+        """Index what the next question may recall from."""
+        request = self.current(session_id)
+        if _needs_recall(request) and not request.history.leased:
+            self._recaller.warm(request.history)
+
+    def recall_status(self, request: PreparedRequest) -> RecallStatus:
+        return self._recaller.status(request.history, _needs_recall(request))
 
     def forget(self, session: Session) -> None:
         with self._lock:
             self._histories.pop(session.id, None)
-            self._indexes.pop((session.id, session.created), None)
+        self._recaller.forget(session.id)
 
-    def _update_index(self, cached: _CachedIndex, session_id: str, upto: int, large: frozenset[int]) -> None:
-        if cached.index.file_ids - large:
-            cached.index = RecallIndex()
-        index = cached.index
-        index.truncate(upto)
-        with self._database.reading() as connection:
-            # If its newest message is on the current branch, so are all before it.
-            while index.last_id and not _is_active(connection, session_id, index.last_id):
-                index.truncate(index.last_position - 1)
-            added = messages.branch(connection, session_id, index.last_position, upto)
-            files = [attachments.get(connection, session_id, each) for each in sorted(large - index.file_ids)]
-        index.extend(added)
-        for file in filter(None, files):
-            index.add_file(file)
+    def close(self) -> None:
+        self._recaller.close()
 
     def _read(
         self,
         connection: Connection,
         session: Session,
         files: list[Attachment],
+        held: list[Lease],
         config: RequestConfig,
         upto: int,
     ) -> History:
@@ -212,7 +236,6 @@ class Planner:
         pins = messages.pinned(connection, session.id, upto)
         self._recount(session.id, [*pins, *filter(None, [anchor])], config)
         tip = recent[-1] if recent else messages.tip(connection, session.id, upto)
-        lease = leases.get(connection, session.id)
         return History(
             session=session,
             tip=tip,
@@ -225,8 +248,9 @@ class Planner:
             files=files,
             calls=ledger.latest(connection, session.id, _CALLS),
             totals=ledger.totals(connection, session.id),
-            asking=lease is not None and lease.asking,
-            leased=lease is not None,
+            asking=any(lease.asking for lease in held),
+            leased=any(not lease.summary for lease in held),
+            summarising=any(lease.summary for lease in held),
         )
 
     def _recent(
@@ -234,10 +258,13 @@ class Planner:
     ) -> tuple[list[Message], Message | None]:
         """The newest messages, back to a question, until they overfill a window; and the one before them."""
         recent: list[Message] = []
+        loops: list[Compaction] | None = None
         tokens = 0
         while page := messages.latest(connection, session_id, _PAGE, after, upto):
             self._recount(session_id, page, config)
-            for message in reversed(page):
+            if loops is None and any(message.role == "tool" for message in page):
+                loops = compactions.loops(connection, session_id, after, messages.END)
+            for message in reversed(folded(page, loops or (), config.counter)):
                 if tokens > config.window and recent[-1].role == "user":
                     return recent[::-1], message
                 recent.append(message)
@@ -250,15 +277,13 @@ class Planner:
     def _recount(self, session_id: str, loaded: list[Message], config: RequestConfig) -> None:
         """Count what was imported, cut off by a crash, or counted for another model."""
         stale = [m for m in loaded if m.counter != config.counter.key and m.status != "running"]
-        for message in stale:
-            config.counter.record(message)
         if stale:
+            config.counter.record_all(stale)
             self._database.write_later(messages.save, [(session_id, m) for m in stale], "tokens", "counter")
 
 
-def _is_active(connection: Connection, session_id: str, message_id: int) -> bool:
-    message = messages.get(connection, session_id, message_id)
-    return message is not None and message.active
+def _needs_recall(request: PreparedRequest) -> bool:
+    return bool(request.history.covered or request.prompt.left_out or request.history.large_files)
 
 
 def _key(session: Session, config: RequestConfig, upto: int) -> object:
@@ -269,8 +294,3 @@ def _history_bytes(entry: tuple[object, History]) -> int:
     history = entry[1]
     held = 6 * (size_of(history.messages) + sum(file.tokens for file in history.files if file.inline))
     return min(HISTORY_CACHE, 20_000 + held + 600 * len(history.messages))
-
-
-def _index_bytes(cached: _CachedIndex) -> int:
-    # A small index is weighed high: it is quick to build again, so few need be kept.
-    return min(INDEX_CACHE, 2_500_000 + 6 * cached.index.size)

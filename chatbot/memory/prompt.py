@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from chatbot.memory.history import History, MessageGroup, groups_of, size_of
-from chatbot.memory.recall import Recalled
+from chatbot.memory.passages import Recalled
 from chatbot.models.config import RequestConfig
 from chatbot.records import Message, PromptInput
+from chatbot.tokens.images import image_tokens
 
 Part = Literal["system", "tools", "summary", "history", "recalled"]
-# (question, budget, last position that has left the prompt, ids to skip)
-Recall = Callable[[str, int, int, Collection[int]], Recalled | None]
+# (budget, last position that has left the prompt, ids to skip)
+Recall = Callable[[int, int, Collection[int]], Recalled | None]
 
 SUMMARY_HEADER = "Summary of the earlier conversation:\n"
 PINS_HEADER = "Messages that the user pinned:"
@@ -42,13 +43,13 @@ def build_prompt(history: History, config: RequestConfig, recall: Recall, recall
     if not groups and not history.checkpoint:
         return Prompt(PromptInput(), {}, 0, 0)
     question = history.question
-    budget = min(recall_tokens, config.limit // 2) if question else 0
+    budget = recall_budget(config, recall_tokens) if question else 0
 
     def recalling(prompt: Prompt, start: int, budget: int) -> Prompt:
         if question is None or budget <= 0:
             return prompt
         left = groups[start][0].position - 1
-        found = recall(question.content, budget, left, {question.id, *(pin.id for pin in history.pins)})
+        found = recall(budget, left, {question.id, *(pin.id for pin in history.pins)})
         return _assemble(history, config, groups[start:], found) if found else prompt
 
     whole = bare = _assemble(history, config, groups)
@@ -88,8 +89,17 @@ def build_prompt(history: History, config: RequestConfig, recall: Recall, recall
 
 
 def tail_tokens(config: RequestConfig) -> int:
-    """How much of the latest conversation stays verbatim."""
-    return min(4_000, config.limit // 5)
+    """How much of the latest conversation a compaction leaves verbatim."""
+    return min(4_000, config.limit // 5, (config.verbatim_tokens or config.limit) // 5)
+
+
+def recall_budget(config: RequestConfig, recall_tokens: int) -> int:
+    return min(recall_tokens, config.limit // 2, (config.verbatim_tokens or config.limit) // 2)
+
+
+def bare_prompt(history: History, config: RequestConfig) -> Prompt:
+    """All of the history, whether it fits or not, with nothing recalled."""
+    return _assemble(history, config, groups_of(history.messages))
 
 
 def quoted(message: Message) -> str:
@@ -125,7 +135,11 @@ def _assemble(
     question = sent[last] if last < len(sent) else None
     if recalled and question:
         together = counter.message({"role": "user", "content": recalled.text + question.text})
-        parts["recalled"] = together - question.tokens
+        parts["recalled"] = together + image_tokens(question.images) - question.tokens
+    if not config.vision:
+        parts["history"] -= sum(image_tokens(message.images) for message in sent)
+    if config.reasoning_back:
+        parts["history"] += sum(counter.text(m.reasoning) for m in sent[last + 1 :] if m.reasoning)
 
     # Newer models accept one system message, and only first.
     sections: list[str] = []
@@ -136,7 +150,12 @@ def _assemble(
         parts[part] += size - so_far
         so_far = size
     given = PromptInput(
-        "\n\n".join(sections), sent[:last], recalled.text if recalled else "", question, sent[last + 1 :]
+        "\n\n".join(sections),
+        sent[:last],
+        recalled.text if recalled else "",
+        question,
+        sent[last + 1 :],
+        config.vision,
     )
 
     roles = [*(["system"] if sections else []), *(message.role for message in sent)]
@@ -177,7 +196,9 @@ def _alternating(messages: Sequence[Message], config: RequestConfig) -> list[Mes
     joined = [run[-1] for run in runs]
     for index, run in enumerate(runs):
         if len(run) > 1:
-            joined[index] = replace(run[-1], preface="", content="\n".join(message.text for message in run))
+            text = "\n".join(message.text for message in run)
+            images = [image for message in run for image in message.images or ()]
+            joined[index] = replace(run[-1], preface="", content=text, images=images or None)
             config.counter.record(joined[index])
     return joined
 
@@ -200,6 +221,6 @@ def _correction(history: History, config: RequestConfig, counted: int) -> int:
             gap = call.input_tokens - call.counted_input
             if gap >= 0:
                 return min(gap, config.limit // 3)
-            denser = not config.counter.exact and -gap <= call.counted_input // 4
+            denser = not config.exact and -gap <= call.counted_input // 4
             return gap * counted // call.counted_input if denser else 0
     return 0

@@ -1,208 +1,156 @@
-"""Brings back, verbatim and within a budget, the old passages that bear on a question.
+"""Brings back, verbatim, the old passages that bear on a question: more for a strong match than a weak one.
 
 What comes back depends only on what is held, never on how it was added, so a draft's count is what is sent.
 """
 
-import threading
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import groupby, islice
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 
-from chatbot.locales import Language, say
+import numpy as np
+
+from chatbot.memory import ranking
 from chatbot.memory.index import KeywordIndex
-from chatbot.memory.terms import bulk, language_of, search_terms, segments
+from chatbot.memory.passages import Origin, Recalled, Segment, pack, render
+from chatbot.memory.query import Query
+from chatbot.memory.ranking import Scores
+from chatbot.memory.terms import bulk, search_terms, segments
+from chatbot.memory.vectors import Vectors, unit
 from chatbot.records import Attachment, Message
 
-BATCH = 100  # segments indexed in one step, so that other threads get their turn
-MATCHES = 150
-# An answer often shares no word with the question, but stands next to a segment that does.
-# A match lends a share of its score to segments on either side, halved for each stretch of text between.
-NEIGHBOURS = 4
-SHARE = 0.35
-HALVING_BULK = 300
-MAX_MISFITS = 4  # segments that did not fit before the block counts as full
-FILE_SPAN = 2**32  # each file has its own run of segment numbers, after the conversation's
+BATCH = 500  # segments indexed in one step, so that other threads get their turn
+CANDIDATES = 300
+LEAST_TOKENS = 100  # for the weakest match that is recalled at all
+FULL_TOKENS = 2_000  # for the strongest, if the budget is no smaller
+FAINTEST = 0.02  # of the best score
 
-
-@dataclass(frozen=True)
-class Passage:
-    """Verbatim text, from a turn or from a file."""
-
-    text: str
-    turn: int | None
-    file: str | None
-
-
-@dataclass(frozen=True)
-class Recalled:
-    text: str  # opens the final user message and ends in a blank line; the question follows
-    passages: tuple[Passage, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Origin:
-    """The message or file that a segment was cut from."""
-
-    role: str
-    id: int | None = None
-    turn: int | None = None
-    file: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Segment:
-    text: str
-    origin: Origin
-    fade: float  # what is left of a match's share beyond this segment
-
-
-def cut(text: str, origin: Origin) -> Iterator[Segment]:
-    for segment in segments(text):
-        yield Segment(segment, origin, 0.5 ** (bulk(segment) / HALVING_BULK))
+Embed = Callable[[str], Scores]
 
 
 class RecallIndex:
-    """One session's old messages and large files. Safe to call from several threads."""
+    """One session's large files, then its messages. Not for two threads at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: Iterable[Attachment] = ()) -> None:
         self.size = 0  # characters held
-        self.file_ids: set[int] = set()
+        self.segments: list[Segment] = []
+        self.vectors = Vectors()
         self._messages: list[tuple[int, int, int]] = []  # id, position, and the number of its first segment
-        self._next = 0  # the number of the conversation's next segment
-        self._segments: dict[int, Segment] = {}
-        self._index = KeywordIndex()
-        self._lock = threading.Lock()
+        self._words = KeywordIndex()
+        self._sizes = np.zeros(0, np.float32)
+        self._ids = np.zeros(0, np.int32)  # of each segment's message
+        self._own = np.zeros(0, bool)  # the user wrote it
+        for file in files:
+            origin = Origin("file", file=file.name)
+            self._add([Segment(text, origin) for text in segments(file.text)])
 
     @property
     def last_id(self) -> int:
-        return self._last()[0]
+        return self._messages[-1][0] if self._messages else 0
 
     @property
     def last_position(self) -> int:
-        return self._last()[1]
+        return self._messages[-1][1] if self._messages else 0
 
     def extend(self, messages: Iterable[Message]) -> None:
-        """Adds the branch's next messages, oldest first. One that is already held is passed over."""
-        with self._lock:
-            self._add(self._cut(list(messages)))
+        """Adds the branch's next messages, oldest first."""
+        added: list[Segment] = []
+        for message in messages:
+            self._messages.append((message.id, message.position, len(self.segments) + len(added)))
+            if message.sendable:
+                origin = Origin.of(message)
+                added += [Segment(text, origin) for text in segments(message.text)]
+        self._add(added)
 
     def truncate(self, position: int) -> None:
         """Forgets the messages after this position."""
-        with self._lock:
-            end = self._next
-            while self._messages and self.last_position > position:
-                self._next = self._messages.pop()[2]
-            for start in range(self._next, end, BATCH):
-                gone = {
-                    number: self._segments.pop(number).text
-                    for number in range(start, min(start + BATCH, end))
-                }
-                self._index.remove(gone.items())
-                self.size -= sum(map(len, gone.values()))
-
-    def add_file(self, file: Attachment) -> None:
-        with self._lock:
-            if file.id not in self.file_ids:
-                origin = Origin("file", file=file.name)
-                self._add(enumerate(cut(file.text, origin), (file.id + 1) * FILE_SPAN))
-                self.file_ids = self.file_ids | {file.id}  # a new set, as another thread may be reading it
+        if self.last_position <= position:
+            return
+        end = self._end_of(position)
+        while self.last_position > position:
+            self._messages.pop()
+        gone = [segment.text for segment in self.segments[end:]]
+        self._words.remove_last(gone)
+        self.size -= sum(map(len, gone))
+        del self.segments[end:]
+        self._sizes, self._ids, self._own = self._sizes[:end], self._ids[:end], self._own[:end]
+        self.vectors.resize(end)
 
     def recall(
-        self, question: str, budget: int, count: Callable[[str], int], skip: Collection[int] = ()
+        self,
+        query: Query,
+        budget: int,
+        count: Callable[[str], int],
+        upto: int,
+        skip: Collection[int] = (),
+        embed: Embed | None = None,
     ) -> Recalled | None:
-        """The best passages within `budget` tokens, or None. `skip` names messages already in the prompt."""
-        terms = search_terms(question)
-        if not terms or budget <= 0:
+        """From the files, and the messages up to this position but for those in `skip`."""
+        end = self._end_of(upto)
+        if not end or budget <= 0:
             return None
-        with self._lock:
-            matches = {
-                number: score
-                for number, score in self._index.search(terms, MATCHES).items()
-                if self._segments[number].origin.id not in skip
-            }
-            ranked = {number: self._segments[number] for number in self._rank(matches)}
-        ranked = {number: segment for number, segment in ranked.items() if segment.origin.id not in skip}
-        language = language_of(question)
-        chosen = pack(ranked, budget, count, language)
+        allowed = ~np.isin(self._ids[:end], list(skip))
+        matches = [self._match(reading, query, allowed, embed) for reading in query.readings]
+        strength = max(each for _, each in matches)
+        if strength < 0 and not query.explicit:
+            return None
+        scores = np.max(
+            [scores * (1 + min(each, 1)) for scores, each in matches if each >= min(0, strength)], 0
+        )
+        if query.explicit:
+            scores, strength = matches[0][0], 1
+        if not scores.any():
+            return None
+        best = int(np.flatnonzero(scores == scores.max())[-1])
+        wanted = min(budget, round(LEAST_TOKENS + max(budget, FULL_TOKENS) * min(1, strength) ** 2))
+        ranked = self._ranked(ranking.with_neighbours(scores, self._sizes) * allowed, best)
+        chosen = pack(ranked, wanted, budget, count, query.language)
         # Tokens can merge or split where segments meet, so only a count of the whole block is sure.
-        while chosen.keys() & matches:
-            recalled = render(chosen, language)
+        while scores[list(chosen)].any():
+            recalled = render(chosen, query.language)
             if count(recalled.text) <= budget:
-                return recalled
+                terms = search_terms(" ".join(query.readings[:2][-1]))
+                return replace(recalled, terms=tuple(terms), best=self.segments[best].text)
             chosen.popitem()
         return None
 
-    def _last(self) -> tuple[int, int, int]:
-        return next(iter(self._messages[-1:]), (0, 0, 0))
+    def _match(
+        self, reading: Sequence[str], query: Query, allowed: np.ndarray, embed: Embed | None
+    ) -> tuple[Scores, float]:
+        """Each segment's score, and the strength of the best."""
+        terms = search_terms("\n".join(reading))
+        words = ranking.match_words(self._words, terms, self._sizes, allowed)
+        cosines = None
+        if embed:
+            cosines = self.vectors.cosines(unit(np.sum([*map(embed, reading)], 0)), len(allowed))
+        if cosines is not None:
+            cosines *= allowed
+        scores = ranking.blend(words.scores, cosines)
+        if query.personal:
+            scores[self._own[: len(allowed)]] *= ranking.OWN_WORDS
+        cosine = None if cosines is None else float(cosines.max())
+        return scores, ranking.strength(words.coverage, cosine, query.personal)
 
-    def _cut(self, messages: list[Message]) -> Iterator[tuple[int, Segment]]:
-        for message in messages:
-            if 0 < message.position <= self.last_position:
-                continue
-            self._messages.append((message.id, message.position, self._next))
-            if message.sendable:
-                origin = Origin(message.role, message.id, message.turn)
-                for segment in cut(message.text, origin):
-                    self._next += 1
-                    yield self._next - 1, segment
+    def _ranked(self, scores: Scores, best: int) -> dict[int, Segment]:
+        """The best match itself, then by score. Ties go to the newer."""
+        floor = np.partition(scores, -CANDIDATES)[-CANDIDATES] if len(scores) > CANDIDATES else 0
+        rows = np.flatnonzero(scores >= max(floor, FAINTEST * scores.max()))
+        order = rows[np.argsort(scores[rows], kind="stable")][::-1][:CANDIDATES]
+        return {row: self.segments[row] for row in (best, *order.tolist())}
 
-    def _add(self, numbered: Iterator[tuple[int, Segment]]) -> None:
-        while batch := dict(islice(numbered, BATCH)):
-            self._index.add((number, segment.text) for number, segment in batch.items())
-            self._segments.update(batch)
-            self.size += sum(len(segment.text) for segment in batch.values())
+    def _end_of(self, position: int) -> int:
+        """The number of the first segment after this position."""
+        later = bisect_right(self._messages, position, key=lambda held: held[1])
+        return self._messages[later][2] if later < len(self._messages) else len(self.segments)
 
-    def _rank(self, matches: dict[int, float]) -> list[int]:
-        scores: dict[int, float] = defaultdict(float)
-        for number, score in matches.items():
-            weight = score**2  # so that one strong match outweighs a crowd of weak ones
-            scores[number] += weight
-            for step in (-1, 1):
-                share = SHARE * weight
-                for other in range(number + step, number + step * (NEIGHBOURS + 1), step):
-                    if other not in self._segments:
-                        break
-                    fade = self._segments[other].fade
-                    scores[other] += share * fade**0.5  # measured to its middle
-                    share *= fade
-        return sorted(scores, key=lambda number: (scores[number], number), reverse=True)
-
-
-def pack(
-    ranked: dict[int, Segment], budget: int, count: Callable[[str], int], language: Language
-) -> dict[int, Segment]:
-    """The best segments that fit, best first."""
-    room = budget - count(render({}, language).text)
-    chosen: dict[int, Segment] = {}
-    turns: set[int | None] = set()
-    misfits = 0
-    for number, segment in ranked.items():
-        text, origin = segment.text, segment.origin
-        if not text.strip():
-            continue
-        cost = count(f"{label(origin, origin.turn not in turns, language)}{text}\n")
-        if cost <= room:
-            chosen[number] = segment
-            turns.add(origin.turn)
-            room -= cost
-        elif (misfits := misfits + 1) == MAX_MISFITS:
-            break
-    return chosen
-
-
-def label(origin: Origin, opens_turn: bool, language: Language) -> str:
-    turn = f"#{origin.turn} " if opens_turn and origin.turn is not None else ""
-    return turn + say(f"recall.{origin.role}", language, name=origin.file) + (" " if language == "en" else "")
-
-
-def render(chosen: dict[int, Segment], language: Language) -> Recalled:
-    lines = [say("recall.header", language)]
-    passages: list[Passage] = []
-    # Segments that follow one another in one source are joined again.
-    runs = groupby(enumerate(sorted(chosen)), lambda pair: (pair[1] - pair[0], chosen[pair[1]].origin))
-    for (_, origin), run in runs:
-        text = "".join(chosen[number].text for _, number in run).strip("\r\n")
-        lines.append(label(origin, not passages or passages[-1].turn != origin.turn, language) + text)
-        passages.append(Passage(text, origin.turn, origin.file))
-    return Recalled("\n".join([*lines, say("recall.footer", language), "\n"]), tuple(passages))
+    def _add(self, added: list[Segment]) -> None:
+        if not added:
+            return
+        texts = [segment.text for segment in added]
+        for start in range(0, len(texts), BATCH):
+            self._words.add(texts[start : start + BATCH])
+        self.segments += added
+        self.size += sum(map(len, texts))
+        self._sizes = np.append(self._sizes, np.array([*map(bulk, texts)], np.float32))
+        self._ids = np.append(self._ids, [segment.origin.id or 0 for segment in added])
+        self._own = np.append(self._own, [segment.origin.role == "user" for segment in added])
+        self.vectors.resize(len(self.segments))

@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 
-from chatbot.locales import say
-from chatbot.memory.history import groups_of
-from chatbot.memory.prompt import SUMMARY_HEADER, quoted
+from chatbot.locales import Language, say
+from chatbot.memory.history import History, groups_of
+from chatbot.memory.prompt import SUMMARY_HEADER, Prompt, bare_prompt, quoted
 from chatbot.memory.terms import language_of
+from chatbot.models.config import RequestConfig
 from chatbot.records import Message, PromptInput
 from chatbot.tokens.counter import Counter
 
@@ -26,14 +28,14 @@ class SummaryRequest:
 class Transcript:
     """The messages to summarise, handed out in pieces."""
 
-    def __init__(self, messages: Sequence[Message], counter: Counter, summary_tokens: int) -> None:
+    def __init__(self, messages: Sequence[Message], counter: Counter, words: int, older: bool) -> None:
         self._counter = counter
-        self._summary_tokens = summary_tokens
+        self._words = words
+        self._older = older
         self._left: deque[tuple[str, Message | None]] = deque(
             ("\n".join(map(quoted, group)), group[-1]) for group in groups_of(messages)
         )
-        asked = [message.content[:200] for message in messages if message.role == "user"]
-        self._language = language_of("\n".join(asked[-20:]))
+        self._language = _language(messages)
 
     def __bool__(self) -> bool:
         return bool(self._left)
@@ -69,7 +71,8 @@ class Transcript:
     def _prompt(self, previous: str, transcript: str) -> PromptInput:
         language = self._language
         earlier = say("summary.previous", language, summary=previous) if previous else ""
-        task = say("summary.task", language, words=self._summary_tokens // 3)
+        task = say("summary.older", language) if self._older else ""
+        task += say("summary.task", language, words=self._words)
         question = earlier + say("summary.transcript", language, text=transcript) + task
         return PromptInput(say("summary.role", language), question=Message("user", question))
 
@@ -78,6 +81,39 @@ class Transcript:
         return self._counter.request(
             [{"role": "system", "content": prompt.system}, prompt.question.to_openai()]
         )
+
+
+def continuing_prompt(history: History, config: RequestConfig, cut: Message) -> Prompt | None:
+    """The chat's own request as far as the cut, then the task. None where a transcript is safer."""
+    head = [message for message in history.messages if message.position <= cut.position]
+    said = [message for message in head if message.sendable]
+    # A model that took the task for part of the chat gets a transcript next time.
+    failed = history.attempts and history.attempts[0].kind == "failed" and not history.attempts[0].cause
+    if failed or not history.complete or not said or said[-1].role != "assistant":
+        return None
+    language = _language(head)
+    task = say("summary.aside", language) + say("summary.task", language, words=summary_words(config))
+    question = Message("user", task)
+    config.counter.record(question)
+    pins = [pin for pin in history.pins if pin.position <= cut.position]
+    return bare_prompt(replace(history, messages=head, pins=pins).asked(question), config)
+
+
+def summary_words(config: RequestConfig) -> int:
+    return min(config.summary_tokens, (config.verbatim_tokens or config.window) // 2) // 3
+
+
+def whole_price(tokens: int, config: RequestConfig) -> tuple[int, Decimal | None]:
+    """About what summarising so many tokens takes. Each piece also reads and writes a summary."""
+    summary = summary_words(config) * 4 // 3
+    pieces = tokens // (config.window - 2 * config.summary_tokens) + 1
+    read = tokens // pieces + summary
+    return pieces * (read + summary), pieces * config.price.cost(read, summary) if config.price else None
+
+
+def _language(messages: Sequence[Message]) -> Language:
+    asked = [message.content[:200] for message in messages if message.role == "user"]
+    return language_of("\n".join(asked[-20:]))
 
 
 def summary_size(summary: str, counter: Counter) -> int:

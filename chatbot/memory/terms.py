@@ -23,7 +23,9 @@ BREAKS = (
 
 HAN = "\u3400-\u9fff\U00020000-\U0003134f"
 UNSPACED = re.compile(f"[{HAN}\u3041-\u30fa\u30fc\uac00-\ud7a3]+")
+UNSPACED_PROSE = re.compile(f"{UNSPACED.pattern[:-2]}，。、；：？！]+")
 WORD = re.compile(r"[^\W_]+")
+SPACED_WORD = re.compile(rf"[^\W_{UNSPACED.pattern[1:]}")
 COMPOUND = re.compile(r"[^\W_]+(?:[-_.:/@][^\W_]+)*")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -88,11 +90,9 @@ def grams(run: str) -> list[str]:
     return [*map(operator.add, run, run[1:]), *run]
 
 
-def indexed(text: str) -> str:
-    """`text` with its terms set apart. The index itself folds case and stems English."""
-    if text.isascii():
-        return text.replace("\0", " ")
-    return UNSPACED.sub(lambda run: f" {' '.join(grams(run[0]))} ", normal(text))
+def spaced(text: str) -> str:
+    """What is left of `text` without Chinese and the like. The index itself folds case and stems English."""
+    return text.replace("\0", " ") if text.isascii() else normal(UNSPACED_PROSE.sub(" ", text))
 
 
 def ends(question: str) -> str:

@@ -16,14 +16,12 @@ class ToolContext:
         self._request = request
 
     def search(self, query: str, tokens: int) -> str:
-        history, question = self._request.history, self._request.history.question
-        upto = question.position - 1 if question else 0
-        found = self._planner.recall(history, self._request.config, query, min(tokens, 2_000), upto)
+        found = self._planner.search(self._request, query, min(tokens, 2_000))
         return found.text.strip() if found else "Nothing matches."
 
     def read_file(self, name: str, start: int, tokens: int) -> str:
         history = self._request.history
-        named = {file.name: file.id for file in history.files if not file.inline}
+        named = {file.name: file.id for file in history.files if file.by_tool}
         with self._database.reading() as connection:
             file = attachments.get(connection, history.session.id, named.get(name, 0))
         if file is None:

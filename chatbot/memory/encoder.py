@@ -1,0 +1,76 @@
+"""The sentence encoder: fetched from the hub once, converted to 8 bits, and run on the CPU by CTranslate2."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from huggingface_hub import cached_assets_path, hf_hub_download
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+PIECES = "sentencepiece.bpe.model"
+MAX_PIECES = 190  # a whole segment
+SCALE = 127
+
+
+class Encoder:
+    """Safe to call from two threads at once, so a question does not wait behind a batch."""
+
+    def __init__(self, folder: Path) -> None:
+        from ctranslate2 import Encoder as Engine
+        from sentencepiece import SentencePieceProcessor
+
+        self._engine = Engine(str(folder), inter_threads=2, intra_threads=1)
+        self._pieces = SentencePieceProcessor(str(folder / PIECES))
+
+    def encode(self, texts: Sequence[str]) -> NDArray[np.int8]:
+        """One vector for each text, at one byte a number. Only its direction means anything."""
+        batch = [self._ids(text) for text in texts]
+        states = np.asarray(self._engine.forward_batch(batch).last_hidden_state)
+        means = np.stack([state[: len(ids)].mean(0) for state, ids in zip(states, batch, strict=True)])
+        return np.rint(means * SCALE / np.abs(means).max(1, keepdims=True)).astype(np.int8)
+
+    def _ids(self, text: str) -> list[int]:
+        # XLM-R numbers SentencePiece's pieces one higher, after its own start (0), end (2) and unknown (3).
+        pieces = self._pieces.encode(text.encode(errors="replace").decode())[:MAX_PIECES]
+        return [0, *(piece + 1 if piece else 3 for piece in pieces), 2]
+
+
+def load(progress: Callable[[float], None]) -> Encoder:
+    """Blocks. `progress` is told what share has been downloaded. After the first time it needs no network."""
+    home = cached_assets_path("metered-chat", MODEL)
+    folder = home / "int8"
+    with FileLock(home / "lock"):
+        if not folder.is_dir():
+            with tempfile.TemporaryDirectory(dir=home) as scratch:
+                built = Path(scratch) / "int8"
+                built.mkdir()
+                shutil.copyfile(hf_hub_download(MODEL, PIECES), built / PIECES)
+                weights = hf_hub_download(MODEL, "model.safetensors", tqdm_class=_reporting_to(progress))
+                progress(1.0)
+                # In a process of its own, which gives back the gigabyte that converting takes.
+                script = Path(__file__).with_name("encoder_conversion.py")
+                subprocess.run(
+                    [sys.executable, "-P", script, weights, built], check=True, capture_output=True
+                )
+                built.rename(folder)
+    return Encoder(folder)
+
+
+def _reporting_to(progress: Callable[[float], None]) -> type[tqdm]:
+    class Bar(tqdm):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(disable=True, initial=options.get("initial", 0), total=options.get("total"))
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += int(n or 0)
+            progress(self.n / self.total if self.total else 0.0)
+
+    return Bar

@@ -1,0 +1,100 @@
+"""What to search for, given a question and the turn that it follows."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from chatbot.locales import Language
+from chatbot.memory.terms import bulk, ends, is_character, language_of, normal, search_terms
+from chatbot.records import Message
+
+SHORT_BULK = 90  # about twenty words: a longer message stands on its own
+CONTEXT_CHARS = 240  # of the question and the reply that a follow-up leans on
+
+# Speaks of what was said before.
+_PAST = re.compile(
+    r"\b(did|was|were|had|earlier|before|previous\w*|ago|remember|remind|recall|mention\w*|said|told)\b"
+    r"|之前|以前|先前|上次|当时|当初|最初|最早|后来|记得|来着|[说提讲聊问]过|提到"
+)
+# Speaks of the user's own affairs. "Tell me" and "how do I" do not.
+_PERSONAL = re.compile(
+    r"\b(my|mine|our|ours|we|am i|about me)\b|(?<!how do )(?<!how can )(?<!should )\bi\b(?! need| want)"
+    r"|(?<![帮给替教诉])[我咱](?![想要])|家里"
+)
+_FOLLOW_UP = re.compile(
+    r"^\W*(and|but|so|then|also|(what|how) about|why( not)?\W*$)\b"
+    r"|\b(it|its|he|she|him|his|her|they|them|their|there|those|ones?|that)\b"
+    r"|^\W*(那|还有|然后|为什么\W*$)|呢\W*$|[他她它]|[这那另]一?[个些家位种]|第.[个家位种]"
+)
+# Asks for the last reply in another form.
+_REWORK = re.compile(
+    r"\b(make|put|say|keep|turn|give me|do|write|explain|translate|summari[sz]e|simplify|shorten|expand"
+    r"|format|convert|fix|polish|improve|re(write|phrase|word|do|format)) (it|that|this|them"
+    r"|the above|your)\b"
+    r"|^\W*(try again|go on|keep going|carry on|too (long|short)|(be )?(more|less) \w+)\b"
+    r"|^\W*(把|将)(它|这|上面|以上|刚才)|^\W*(再|更|太|别那么).{1,6}(一点|一些|点|些|了)\W*$|换[个种]|重[新写来]"
+)
+# A message made of nothing but these has no subject of its own.
+_NO_SUBJECT = """
+shorter longer simpler short brief briefly concise formal casual polite politely friendly friendlier plain
+simple simply clearer better fewer less detail details detailed tone style word words sentence sentences
+paragraph bullet bullets point points list table json markdown example examples last answer reply version
+rewrite rephrase translate shorten simplify expand elaborate summarise summarize fix typo typos grammar add
+make give use try go one english chinese french spanish german japanese
+great good nice cool perfect awesome wow haha lol help helps helped helpful lot morning evening night got
+"""
+_NO_SUBJECT_WORDS = frozenset(_NO_SUBJECT.split())
+_NO_SUBJECT_PHRASES = re.compile(
+    "翻译|[中英日法德韩][文语]|简[短单洁化]|精简|详细|具体|展开|扩写|缩短|润色|改写|整理|总结|概括|表格|列表|要点"
+    "|语气|客气|礼貌|正式|口语|通俗|大白话|错别字|例子|举例|上面|内容|回答|最后|一[点些遍]|接着|不错|帮助|有意思"
+    "|[早晚]上好|[短长改成用讲帮再更加棒]"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    # Each is searched as one text: the question alone, then with what it may lean on.
+    readings: tuple[tuple[str, ...], ...]
+    language: Language
+    personal: bool = False  # likely to be about the user or the past, so a weak match is worth more
+    explicit: bool = False  # a search that a tool asked for, which may use its whole budget
+
+    @classmethod
+    def of_tool(cls, words: str) -> "Query":
+        return cls(((ends(words),),), language_of(words), explicit=True)
+
+
+def query_for(question: str, earlier: Sequence[Message] = ()) -> Query | None:
+    """None when the question needs nothing from the past. `earlier` are the messages just before it."""
+    text = ends(question)
+    plain = normal(text).lower().strip()
+    personal = bool(_PAST.search(plain) or _PERSONAL.search(plain))
+    short = bulk(plain) <= SHORT_BULK
+    if short and not personal and _REWORK.search(plain):
+        return None
+    readings: list[tuple[str, ...]] = []
+    if personal or _has_subject(plain):
+        readings.append((text,))
+    if _follows_up(plain) and (readings or not search_terms(plain) or plain.endswith("?")):
+        asked, answered = _last_turn(earlier)
+        readings += [(text, asked), (text, asked, answered)] if asked else []
+    return Query(tuple(readings), language_of(question), personal) if readings else None
+
+
+def _follows_up(plain: str) -> bool:
+    return bulk(plain) <= SHORT_BULK and bool(_FOLLOW_UP.search(plain))
+
+
+def _has_subject(plain: str) -> bool:
+    terms = search_terms(_NO_SUBJECT_PHRASES.sub(" ", plain))
+    words = [term for term in terms if not is_character(term) and term not in _NO_SUBJECT_WORDS]
+    return bool(words) or (any(map(is_character, terms)) and not _NO_SUBJECT_PHRASES.search(plain))
+
+
+def _last_turn(earlier: Sequence[Message]) -> tuple[str, str]:
+    """The start of the last reply, and of the question that began a run of follow-ups."""
+    said = [message for message in reversed(earlier) if message.sendable and message.content]
+    asked = [message.content[:CONTEXT_CHARS] for message in said if message.role == "user"]
+    opening = next((text for text in asked if not _follows_up(normal(text).lower())), "")
+    answered = next((message.content[:CONTEXT_CHARS] for message in said if message.role == "assistant"), "")
+    return " ".join(dict.fromkeys(filter(None, [opening, *asked[:1]]))), answered

@@ -1,0 +1,83 @@
+"""How well each segment matches a question, and how much the best match is worth recalling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import log
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chatbot.memory.index import KeywordIndex
+from chatbot.memory.terms import UNSPACED, is_character
+
+Scores = NDArray[np.float32]
+
+LENGTH_EFFECT = 0.3  # BM25's b
+MEANING = 0.5  # its share of a score; words have the rest
+# An answer often shares no word with the question, but stands next to a segment that does.
+# A match lends a share of its score to segments on either side, halved for each stretch of text between.
+NEIGHBOURS = 4
+SHARE = 0.3
+HALVING_BULK = 200
+# The evidence at which recall starts, and at which it is worth the whole budget.
+BY_WORDS = 0.2, 0.6
+BY_BOTH = 0.38, 0.7
+OWN_WORDS = 1.5  # a question about the user is mostly answered by the user's own messages
+
+
+@dataclass(frozen=True, slots=True)
+class WordMatch:
+    scores: Scores
+    coverage: float  # the most of the question's terms that one segment holds, weighted by rarity
+
+
+def match_words(
+    index: KeywordIndex, terms: Sequence[str], sizes: Scores, allowed: NDArray[np.bool_]
+) -> WordMatch:
+    """BM25 over the allowed segments. They are short, so a term counts once in each."""
+    held = np.zeros(len(index), np.float32)
+    end = len(allowed)
+    whole = 0.0
+    for term in terms:
+        rows = index.rows_with(term)
+        # The 20 stands for text not seen, so that in a short chat a word is not common for occurring once.
+        rarity = log(1 + (len(index) + 20 - len(rows)) / (len(rows) + 1))
+        held[rows] += rarity
+        # Most pairs of Chinese characters straddle two words, so one that occurs nowhere says little.
+        whole += rarity if len(rows) or is_character(term) or not UNSPACED.match(term) else rarity / 3
+    held = held[:end] * allowed
+    coverage = float(held.max()) / whole if whole else 0.0
+    length = 1 - LENGTH_EFFECT + LENGTH_EFFECT * sizes[:end] / sizes.mean()
+    return WordMatch(held / (1 + 1.2 * length), coverage)
+
+
+def blend(words: Scores, meaning: Scores | None) -> Scores:
+    """Squared, so that one strong match outweighs a crowd of weak ones."""
+    if meaning is None:
+        return _relative(words) ** 2
+    return (1 - MEANING) * _relative(words) ** 2 + MEANING * _relative(meaning) ** 2
+
+
+def with_neighbours(scores: Scores, sizes: Scores) -> Scores:
+    half_fade = np.exp2(sizes[: len(scores)] / (-2 * HALVING_BULK))
+    total = scores.copy()
+    for way in (1, -1):
+        lent, fade, into = SHARE * scores[::way], half_fade[::way], total[::way]
+        for step in range(1, NEIGHBOURS + 1):
+            lent = lent[:-1] * fade[step:]  # measured to a segment's middle
+            into[step:] += lent
+            lent = lent * fade[step:]
+    return total
+
+
+def strength(coverage: float, cosine: float | None, personal: bool) -> float:
+    """Below 0, nothing is worth recalling; at 0, the best passage; from 1, the whole budget."""
+    if cosine is None:
+        evidence, (least, full) = coverage * (2 if personal else 1), BY_WORDS
+    else:
+        evidence, (least, full) = cosine + 0.4 * coverage + (0.15 if personal else 0), BY_BOTH
+    return (evidence - least) / (full - least)
+
+
+def _relative(scores: Scores) -> Scores:
+    return (scores / max(float(scores.max()), 1e-9)).clip(0).astype(np.float32)
