@@ -21,6 +21,7 @@ from chatbot.billing.reports import Days, Grouping, Reports, Spending, UsageRow
 from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
 from chatbot.locales import Language
+from chatbot.memory.compaction import Scope
 from chatbot.memory.planner import Planner
 from chatbot.models.catalogue import Catalogue
 from chatbot.models.config import ConfigResolver
@@ -35,7 +36,7 @@ from chatbot.sessions.editing import SessionEditor
 from chatbot.sessions.erasing import Eraser
 from chatbot.sessions.options import OptionsEditor, hide_system_prompt
 from chatbot.sessions.snapshot import Snapshot, SnapshotReader
-from chatbot.sessions.summaries import SummaryEditor
+from chatbot.sessions.summaries import MemoryOffers, SummaryEditor
 from chatbot.sessions.transfer import ExportFormat, Transfer
 from chatbot.settings import Settings
 from chatbot.store import ledger, sessions
@@ -45,6 +46,7 @@ from chatbot.tools.mcp.servers import ServerStatus
 from chatbot.tools.registry import ToolRegistry
 from chatbot.tools.tool import Tool
 from chatbot.turns import approval
+from chatbot.turns.behind import SummariesBehind
 from chatbot.turns.compaction import Compactor
 from chatbot.turns.draft import Draft, Drafts, Preview
 from chatbot.turns.heartbeat import Heartbeat
@@ -110,6 +112,8 @@ class Service(People):
         self._planner = planner = Planner(database, resolver, registry.schemas, settings)
         meter = Meter(database, writer, budget, provider)
         questions = QuestionBuilder(database, planner)
+        self._heartbeat = Heartbeat(database, writer)
+        compactor = Compactor(settings, database, planner, meter)
         new_turn = partial(
             Turn,
             settings=settings,
@@ -119,10 +123,10 @@ class Service(People):
             planner=planner,
             meter=meter,
             refusals=self.refusals,
-            compactor=Compactor(settings, database, planner, meter),
+            compactor=compactor,
+            behind=SummariesBehind(database, writer, self._heartbeat, planner, compactor),
             tools=ToolRunner(database, writer, planner, registry),
         )
-        self._heartbeat = Heartbeat(database, writer)
         self._turns = TurnManager(database, planner, questions, budget, self._heartbeat, new_turn)
         self._drafts = Drafts(database, provider, planner, questions, budget)
 
@@ -131,7 +135,7 @@ class Service(People):
         self._editor = SessionEditor(database, changes, planner)
         self._options = OptionsEditor(database, changes, resolver, settings.locked_options)
         self._eraser = Eraser(database, planner)
-        self._summaries = SummaryEditor(changes, planner)
+        self._summaries = SummaryEditor(database, changes, planner, settings)
         self._attachments = Attachments(changes, planner)
         self._transfer = Transfer(database, changes, planner, resolver)
 
@@ -163,6 +167,7 @@ class Service(People):
         if self._tidying:
             self._tidying.cancel()
         await self._turns.close()
+        self._planner.close()
         await self._tools.servers.close()
         await self._provider.close()
         self.refusals.flush()
@@ -224,11 +229,11 @@ class Service(People):
         with self.refusals.noting(visitor.id):
             return await self._turns.send(session_id, visitor, text, replaces, seen, attended)
 
-    async def compact(self, session_id: str, visitor: Visitor) -> TurnStates | None:
+    async def compact(self, session_id: str, visitor: Visitor, scope: Scope = "all") -> TurnStates | None:
         """None when nothing is old enough to compact."""
         await self.start()
         with self.refusals.noting(visitor.id):
-            return await self._turns.compact(session_id, visitor)
+            return await self._turns.compact(session_id, visitor, scope)
 
     async def answer_tool_call(self, session_id: str, result_id: int, allowed: bool) -> None:
         await self._database.write(approval.answer, session_id, result_id, allowed)
@@ -377,11 +382,20 @@ class Service(People):
     async def pin(self, session_id: str, visitor: Visitor, message_id: int, pinned: bool) -> None:
         await self._run(self._editor.pin, session_id, visitor, message_id, pinned)
 
-    async def edit_summary(self, session_id: str, visitor: Visitor, summary: str) -> None:
-        await self._run(self._summaries.edit, session_id, visitor, summary)
+    async def edit_summary(
+        self, session_id: str, visitor: Visitor, summary: str, seen: int | None = None
+    ) -> None:
+        """`seen` is the id of the summary that the visitor was looking at."""
+        await self._run(self._summaries.edit, session_id, visitor, summary, seen)
 
-    async def undo_summary(self, session_id: str, visitor: Visitor) -> None:
-        await self._run(self._summaries.undo, session_id, visitor)
+    async def undo_summary(self, session_id: str, visitor: Visitor, seen: int | None = None) -> None:
+        await self._run(self._summaries.undo, session_id, visitor, seen)
+
+    async def restore_summary(self, session_id: str, visitor: Visitor, compaction_id: int) -> None:
+        await self._run(self._summaries.restore, session_id, visitor, compaction_id)
+
+    async def memory_offers(self, session_id: str) -> MemoryOffers:
+        return await self._run(self._summaries.offers, session_id)
 
     async def delete(self, *session_ids: str) -> None:
         for session_id in session_ids:

@@ -35,7 +35,8 @@ def add_endpoints(service: Service) -> None:
             "context_tokens": now.context.tokens,
             "total_tokens": now.totals.tokens,
             "window": now.config.window,
-            "running": now.running,
+            "running": now.running or now.summarising,
+            "indexing": now.recall is not None and now.recall.indexing,
             "calls": [call.as_json() for call in now.calls],
         }
 

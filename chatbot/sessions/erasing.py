@@ -29,7 +29,7 @@ class Eraser:
         """Says whether any of it is left to erase."""
         with self._database.writing() as connection:
             sessions.touch(connection, session_id)
-            if leases.get(connection, session_id):
+            if leases.of_session(connection, session_id):
                 raise BusyError()
             session = sessions.get(connection, session_id)
             if session.updated < idle_since:

@@ -13,6 +13,7 @@ from chatbot.billing.budget import Budget, payer
 from chatbot.billing.remaining import RemainingBudget
 from chatbot.errors import ChatError
 from chatbot.memory.planner import ContextSize, Planner
+from chatbot.memory.recaller import RecallStatus
 from chatbot.models.config import RequestConfig
 from chatbot.records import Attachment, Call, Compaction, Message, Session, Totals, Visitor
 from chatbot.store import attachments, compactions, ledger, messages, sessions
@@ -45,6 +46,8 @@ class Snapshot:
     pins: list[Message]
     state: TurnState | None = None  # when the turn runs in this process
     error: ChatError | None = None  # of a turn that was being watched as it ended
+    summarising: bool = False  # behind a reply; it keeps nothing from being sent or changed
+    recall: RecallStatus | None = None  # None while a turn is being followed
 
     @property
     def last_question(self) -> int:
@@ -89,17 +92,17 @@ class SnapshotReader:
                 stored, version = None, -1
                 async with aclosing(stream.follow()) as states:
                     async for state in states:
-                        if state.phase == "done":
+                        if state.phase == "done" or state.answered:
                             break
                         if stored is None or state.store_version > version:
                             version = state.store_version
                             stored = await read(state)
                         # One that is already out of date would only delay the next.
-                        if state is stream.state or state.phase == "compacting" or stream.ended.is_set():
+                        if state is stream.state or state.phase == "compacting" or stream.freed.is_set():
                             yield stored.live(state)
             snapshot = await read()
             yield replace(snapshot, error=stream.state.error) if stream else snapshot
-            if not snapshot.running:
+            if not (snapshot.running or snapshot.summarising):
                 return
             if not self._turns.stream_of(session_id):
                 await asyncio.sleep(POLL_SECONDS)
@@ -123,7 +126,10 @@ class SnapshotReader:
         request = None if state else self._planner.current(session_id)
         with self._database.reading() as connection:
             session = sessions.get(connection, session_id)
-            files = request.history.files if request else attachments.on_branch(connection, session_id)
+            idle = request and not request.history.asking  # else its files leave out those in the tray
+            files = (
+                request.history.files if request and idle else attachments.on_branch(connection, session_id)
+            )
             shown, versions, undone = _latest_turns(connection, session_id, pages)
             marks = compactions.latest(connection, session_id, max(len(shown), call_pages * PAGE_CALLS // 2))
             calls = ledger.latest(connection, session_id, call_pages * PAGE_CALLS + 1)
@@ -153,6 +159,8 @@ class SnapshotReader:
             left,
             checkpoint,
             pins,
+            summarising=request is not None and request.history.summarising,
+            recall=self._planner.recall_status(request) if request else None,
         )
 
 

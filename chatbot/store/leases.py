@@ -34,9 +34,13 @@ _RELEASE = delete(leases).where(_c.session_id == bindparam("session"), _c.token 
 _INSERT = insert(leases)
 
 
-def get(connection: Connection, session_id: str) -> Lease | None:
-    row = connection.execute(_GET, {"session": session_id}).first()
-    return Lease(*row) if row else None
+def of_session(connection: Connection, session_id: str) -> list[Lease]:
+    return [Lease(*row) for row in connection.execute(_GET, {"session": session_id})]
+
+
+def get(connection: Connection, session_id: str, summary: bool = False) -> Lease | None:
+    """The turn's, or that of a summary behind a reply."""
+    return next((lease for lease in of_session(connection, session_id) if lease.summary == summary), None)
 
 
 def everything(connection: Connection) -> list[Lease]:
@@ -50,7 +54,7 @@ def take(connection: Connection, lease: Lease) -> None:
 
 
 def holds(connection: Connection, lease: Lease) -> bool:
-    current = get(connection, lease.session_id)
+    current = get(connection, lease.session_id, lease.summary)
     return current is not None and current.token == lease.token
 
 
@@ -70,7 +74,8 @@ def release(connection: Connection, lease: Lease, unanswered: MessageStatus = "c
     sessions.touch(connection, session_id)
     if not connection.execute(_RELEASE, {"session": session_id, "held": lease.token}).rowcount:
         return False
-    ledger.cut_running(connection, session_id)
+    # Beside the session's other lease, each answers for its own kind of call.
+    ledger.cut_running(connection, session_id, lease.summary if of_session(connection, session_id) else None)
     if lease.asking:
         messages.close_turn(connection, session_id, unanswered)
     return True

@@ -29,6 +29,7 @@ class TurnState:
     call: Call | None = None  # likewise
     store_version: int = 0  # rises when the store holds something that `reply` and `call` do not show
     error: ChatError | None = None
+    answered: bool = False  # the session is free again, and only a summary is still being written
 
 
 class TurnStream:
@@ -37,6 +38,7 @@ class TurnStream:
         self.stop = StopSignal()
         self._noted: dict[str, ChatError] = {}
         self.attended = False  # someone on the page can be asked to allow a tool call
+        self.freed = asyncio.Event()  # the session can take its next turn
         self.ended = asyncio.Event()
         self._followers: dict[asyncio.Event, deque[tuple[TurnState, bool]]] = {}
 
@@ -48,6 +50,8 @@ class TurnStream:
                 waiting.pop()
             waiting.append((self.state, keep))
             wake.set()
+        if self.state.answered or self.state.phase == "done":
+            self.freed.set()
         if self.state.phase == "done":
             self.ended.set()
 

@@ -31,6 +31,7 @@ class Heartbeat:
     def __init__(self, database: Database, writer: RetryingWriter) -> None:
         self.holder = uuid.uuid4().hex
         self.running: dict[str, tuple[Lease, TurnStream]] = {}  # by session id
+        self.summaries: dict[str, tuple[Lease, TurnStream]] = {}  # behind their replies, by token
         self._database = database
         self._alive = FileLock(_lock_file(self.holder), thread_local=False)
         self._writer = writer
@@ -43,8 +44,12 @@ class Heartbeat:
         with suppress(StoreError):
             await self._database.run(self.free_dead_leases)
 
+    def held(self) -> list[tuple[Lease, TurnStream]]:
+        """Safe to call from any thread."""
+        return [*self.running.copy().values(), *self.summaries.copy().values()]
+
     async def close(self) -> None:
-        streams = [stream for _, stream in self.running.values()]
+        streams = [stream for _, stream in self.held()]
         for stream in streams:
             stream.stop.request("cut")
         await asyncio.gather(*(stream.ended.wait() for stream in streams))
@@ -63,7 +68,7 @@ class Heartbeat:
         """Close the turns of processes that have died or fallen silent. Blocks."""
         with self._database.reading() as connection:
             held = leases.everything(connection)
-        mine = {lease.token for lease, _ in self.running.copy().values()}
+        mine = {lease.token for lease, _ in self.held()}
         # One of our own that no turn holds is left from a failed write, unless its end is yet to be written.
         others = [
             e for e in held if e.token not in mine and not (e.holder == self.holder and self._writer.behind)
@@ -89,10 +94,12 @@ class Heartbeat:
                 log.exception("Could not save the running turns")
 
     async def _beat(self) -> None:
-        if turns := list(self.running.values()):
+        if turns := self.held():
             allowed = await self._database.write(_save, [(lease, stream.state) for lease, stream in turns])
+            # A turn that has passed on to its summary gives up its own lease.
+            passed_on = {stream for _, stream in self.summaries.values()}
             for lease, stream in turns:
-                if lease.token not in allowed:
+                if lease.token not in allowed and (lease.summary or stream not in passed_on):
                     stream.stop.request()
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from chatbot.billing.budget import Budget, payer
 from chatbot.errors import BusyError, ChatError, ClosingError
-from chatbot.memory.compaction import choose_cut
+from chatbot.memory.compaction import Scope, has_work
 from chatbot.memory.planner import Planner, PreparedRequest
 from chatbot.people.lanes import Lanes
 from chatbot.records import Visitor
@@ -62,21 +62,24 @@ class TurnManager:
     ) -> TurnStates:
         return await asyncio.shield(self._begin(session_id, visitor, text, replaces, seen, attended))
 
-    async def compact(self, session_id: str, visitor: Visitor) -> TurnStates | None:
+    async def compact(self, session_id: str, visitor: Visitor, scope: Scope) -> TurnStates | None:
         request = await self._database.run(self._planner.current, session_id)
-        if choose_cut(request.history, request.config, request.prompt) is None:
+        if not has_work(request.history, request.config, request.prompt, scope):
             return None
-        return await asyncio.shield(self._begin(session_id, visitor, None, None, None, False))
+        return await asyncio.shield(self._begin(session_id, visitor, None, None, None, False, scope))
 
     async def stop(self, session_id: str) -> None:
-        if stream := self.stream_of(session_id):
+        streams = [stream for lease, stream in self._heartbeat.held() if lease.session_id == session_id]
+        for stream in streams:
             stream.stop.request()
-            await stream.ended.wait()
-        elif await self._database.read(leases.get, session_id):
+        await asyncio.gather(*(stream.ended.wait() for stream in streams))
+        held = await self._database.read(leases.of_session, session_id)
+        # After a turn here, a turn's lease is the next one's; a summary may still run in another process.
+        if any(lease.summary or not streams for lease in held):
             await self._database.write(leases.ask_to_stop, session_id)
             for _ in range(round(2 * leases.SECONDS / POLL_SECONDS)):
                 await asyncio.sleep(POLL_SECONDS)
-                if not ((lease := await self._database.read(leases.get, session_id)) and lease.stop):
+                if not any(lease.stop for lease in await self._database.read(leases.of_session, session_id)):
                     break
 
     async def close(self) -> None:
@@ -92,17 +95,18 @@ class TurnManager:
         replaces: int | None,
         seen: int | None,
         attended: bool,
+        scope: Scope = "latest",
     ) -> TurnStates:
         if stream := self.stream_of(session_id):
             with suppress(TimeoutError):
-                await asyncio.wait_for(stream.ended.wait(), GRACE_SECONDS)
+                await asyncio.wait_for(stream.freed.wait(), GRACE_SECONDS)
         while True:
             if self._closed:
                 raise ClosingError()
             with suppress(SessionChanged):
                 async with self._lanes.taken(visitor.address or visitor.id):
                     request, sent = await self._planner.run_for_session(
-                        self._prepare, session_id, text, replaces
+                        self._prepare, session_id, text, replaces, as_drafted=True
                     )
                 who = payer(request.history.session, visitor)
                 token, holder = uuid.uuid4().hex, self._heartbeat.holder
@@ -117,7 +121,7 @@ class TurnManager:
             if running.get(session_id) == (lease, turn.stream):  # the next turn may have begun already
                 del running[session_id]
 
-        task = asyncio.create_task(turn.run(on_end))
+        task = asyncio.create_task(turn.run(on_end, scope))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return turn.stream.follow()

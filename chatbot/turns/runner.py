@@ -10,7 +10,8 @@ from sqlalchemy import Connection
 
 from chatbot.billing.meter import Account, Meter, ModelRequest
 from chatbot.errors import ChatError, ModerationError, ServerTooLongError, StoreError
-from chatbot.memory.compaction import choose_cut, is_worth_it
+from chatbot.memory.compaction import Scope, choose_cut, is_worth_it
+from chatbot.memory.notes import prompt_notes
 from chatbot.memory.planner import Planner, PreparedRequest
 from chatbot.models.call import CallOutput
 from chatbot.models.cancellation import Stopped
@@ -22,7 +23,8 @@ from chatbot.store import leases, messages
 from chatbot.store.database import Database
 from chatbot.store.leases import Lease
 from chatbot.store.retrying import RetryingWriter
-from chatbot.turns.compaction import Compactor
+from chatbot.turns.behind import Claim, SummariesBehind
+from chatbot.turns.compaction import Compactor, Job
 from chatbot.turns.events import TurnState, TurnStream
 from chatbot.turns.fit import require_fit
 from chatbot.turns.reply import ReplyWriter
@@ -30,7 +32,6 @@ from chatbot.turns.tool_round import ToolRunner
 
 log = logging.getLogger(__name__)
 
-EXCERPT_CHARS = 100
 PROGRESS_SECONDS = 0.3
 MODEST_REPLY_TOKENS = 1_024
 
@@ -48,6 +49,7 @@ class Turn:
         planner: Planner,
         meter: Meter,
         compactor: Compactor,
+        behind: SummariesBehind,
         tools: ToolRunner,
         refusals: RefusalLog,
     ) -> None:
@@ -70,16 +72,23 @@ class Turn:
         self._planner = planner
         self._meter = meter
         self._compactor = compactor
+        self._behind = behind
+        self._job = Job(lease, self.stream, self._account)
         self._tools = tools
         self._refusals = refusals
 
-    async def run(self, on_end: Callable[[], None]) -> None:
-        """`on_end` is called just before followers are told."""
-        error = None
+    async def run(self, on_end: Callable[[], None], scope: Scope) -> None:
+        """`on_end` is called as the session is freed. `scope` is for a compaction on request."""
+        error = claim = None
         try:
             await self._wait_for_model()
             with self._refusals.noting(self._lease.visitor):
-                await (self._converse() if self._question else self._compact_on_request())
+                if self._question:
+                    due = self._request.cut if self._request.behind else None
+                    await self._converse()
+                    claim = await self._behind.claim(self._job, due) if due else None
+                else:
+                    await self._compactor.on_request(self._job, self._request, scope)
         except Stopped:
             if self.stream.stop.status == "cut":
                 error = ChatError("service.was_shut_down")
@@ -88,7 +97,7 @@ class Turn:
         except Exception:
             log.exception("A turn failed")
             error = ChatError("service.failed")
-        await self._finish(error, on_end)
+        await self._finish(error, on_end, claim)
 
     async def _wait_for_model(self) -> None:
         provider = self._provider
@@ -112,11 +121,12 @@ class Turn:
     async def _converse(self) -> None:
         rounds = self._settings.max_tool_rounds
         for done in range(rounds + 1):
-            if self._request.cut:
+            if self._request.cut and not self._request.behind:
                 await self._compact(self._request.cut)
             if done == rounds:  # with no tools on offer, the model has to answer
                 await self._reconfigure(tools_on=False, server_schemas=())
             saved, output = await self._reply("tool" if done else "reply")
+            await self._compactor.note_saving(self._request, self.stream.state.call)
             if not saved.results:
                 break
             await self._tools.run(self.stream, self._request, saved.reply, output.requested, saved.results)
@@ -155,10 +165,7 @@ class Turn:
     async def _call(self, purpose: Purpose) -> tuple[ReplyWriter, CallOutput]:
         request, prompt = self._request, self._request.prompt
         require_fit(request)
-        notes: dict[str, object] = {"left_out": prompt.left_out} if prompt.left_out else {}
-        if prompt.recalled and purpose == "reply":
-            passages = [[p.file or p.turn, p.text[:EXCERPT_CHARS]] for p in prompt.recalled.passages]
-            notes["recalled"] = {"tokens": prompt.parts["recalled"], "passages": passages}
+        notes = prompt_notes(prompt, with_passages=purpose == "reply")
         saved = ReplyWriter(self._lease, self.stream, self._account, request, notes)
         recalled = prompt.parts.get("recalled", 0)
         sent = ModelRequest(
@@ -166,18 +173,8 @@ class Turn:
         )
         return saved, await self._meter.call(sent, self._account, self.stream.stop, saved)
 
-    async def _compact(self, cut: Message) -> ChatError | None:
-        self._request, error = await self._compactor.run(
-            self._lease, self.stream, self._account, self._request, cut
-        )
-        return error
-
-    async def _compact_on_request(self) -> None:
-        request = self._request
-        if (cut := choose_cut(request.history, request.config, request.prompt)) and (
-            fault := await self._compact(cut)
-        ):
-            raise fault
+    async def _compact(self, cut: Message) -> None:
+        self._request, _ = await self._compactor.run(self._job, self._request, cut)
 
     async def _reload(self) -> None:
         self._request = await self._database.run(self._planner.current, self._lease.session_id)
@@ -186,18 +183,22 @@ class Turn:
         config = replace(self._request.config, **changes)  # type: ignore[arg-type]
         self._request = await self._database.run(self._planner.prepare, self._request.history, config)
 
-    async def _finish(self, error: ChatError | None, on_end: Callable[[], None]) -> None:
-        context = self.stream.state.context
+    async def _finish(self, error: ChatError | None, on_end: Callable[[], None], claim: Claim | None) -> None:
+        context, totals = self.stream.state.context, self.stream.state.totals
         try:
             await self._writer.write(self._release, error)
             with suppress(StoreError):
                 await self._reload()
-                context = self._request.context
+                # A summary behind an earlier reply may have ended meanwhile.
+                context, totals = self._request.context, self._request.history.totals
         except StoreError as fault:
             error = error or fault
         finally:
             on_end()
-            self.stream.publish(stored=True, phase="done", context=context, error=error)
+            if claim:
+                await self._behind.write(claim)
+                context, totals = self.stream.state.context, self.stream.state.totals
+            self.stream.publish(stored=True, phase="done", context=context, totals=totals, error=error)
 
     def _release(self, connection: Connection, error: ChatError | None) -> None:
         session_id, question = self._lease.session_id, self._question

@@ -1,5 +1,7 @@
 """The transaction that accepts a message and takes its session's lease. A refused message changes nothing."""
 
+from dataclasses import replace
+
 from sqlalchemy import Connection
 
 from chatbot.billing.budget import Budget, payer
@@ -7,7 +9,7 @@ from chatbot.billing.pricing import need_of
 from chatbot.errors import BusyError, StaleError
 from chatbot.memory.planner import PreparedRequest
 from chatbot.records import Visitor
-from chatbot.store import attachments, leases, messages, sessions
+from chatbot.store import attachments, compactions, leases, messages, sessions
 from chatbot.store.leases import Lease
 from chatbot.turns.fit import require_fit, require_pins_fit
 from chatbot.turns.question import title_of
@@ -43,6 +45,8 @@ def accept(
     if question:
         messages.leave(connection, session.id, question.position - 1)
         messages.put(connection, session.id, [question])
+        if (edit := history.checkpoint) and edit.kind == "edit" and not edit.id:  # carried over by a Retry
+            compactions.add(connection, session.id, [replace(edit, branch_id=question.id)])
         attachments.mark_sent(connection, session.id, history.files, question.id)
         if not session.title:
             sessions.touch(connection, session.id, title=title_of(question))
