@@ -2,25 +2,49 @@
 
 import re
 
-# Tabs, line ends, page breaks, a stray zero and a terminal's bell and colour codes all occur in text.
-_BINARY = re.compile(r"[\x01-\x06\x0e-\x19]|\0.?\0", re.DOTALL)
-_HANZI = re.compile(rb"[\x81-\xfe]{2}")
-_SAMPLE_CHARS = 10_000
-_READ = ("utf-8", "gb18030", "utf-16le", "utf-16be")
+# What a visitor may choose, by Python's name and the name that people know.
+ENCODINGS = {
+    "utf-8": "UTF-8",
+    "utf-8-sig": "UTF-8 BOM",
+    "utf-16": "UTF-16",
+    "utf-16-le": "UTF-16 LE",
+    "utf-16-be": "UTF-16 BE",
+    "utf-32": "UTF-32",
+    "gb18030": "GBK / GB18030",
+    "big5hkscs": "Big5",
+    "cp932": "Shift-JIS",
+    "euc_jis_2004": "EUC-JP",
+    "iso2022_jp_2": "ISO-2022-JP",
+    "cp949": "EUC-KR",
+    "cp1252": "Windows-1252",
+    "cp1250": "Windows-1250",
+    "cp1251": "Windows-1251",
+    "cp1253": "Windows-1253",
+    "cp1254": "Windows-1254",
+    "cp1255": "Windows-1255",
+    "cp1256": "Windows-1256",
+    "cp874": "Windows-874",
+    "koi8-r": "KOI8-R",
+    "ascii": "ASCII",
+}
+# Given these, the detector reads a price in pounds as Polish or Thai, and a Chinese comment as Russian.
+_DETECTED = ENCODINGS.keys() - {"cp1250", "cp874", "koi8-r"}
+# Pages of ASCII would drown a few Chinese comments, and a terminal's colour codes would count as binary.
+_NO_CLUE = re.compile(rb"^(?:[\t\r -~]*+\n){8,}+|\x1b\[", re.MULTILINE)
 
 
-def decode(data: bytes) -> str | None:
-    """UTF-8, GBK, or UTF-16 with its byte-order mark; with `\\n` line ends. None for anything else."""
-    from bs4 import UnicodeDammit
+def detect(data: bytes) -> tuple[str | None, bool]:
+    """The encoding, or None for a binary file; and whether the detector is in doubt."""
+    import chardet
 
-    # A byte-order mark, then these in order. Statistical detectors misread short Chinese files.
-    read = UnicodeDammit(data, user_encodings=_READ[:2])
-    text = read.unicode_markup or ""
-    if text and (read.original_encoding not in _READ or _BINARY.search(text, 0, _SAMPLE_CHARS)):
-        return None
-    if read.original_encoding == "gb18030" and not _HANZI.search(data):  # Western text can pass for GBK
-        return None
-    return text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
+    shown = _NO_CLUE.sub(b"", data)
+    found = chardet.detect(shown, max_bytes=len(data) or 1, include_encodings=_DETECTED, compat_names=False)
+    return found["encoding"], found["confidence"] < chardet.MINIMUM_THRESHOLD
+
+
+def tidy(text: str) -> str:
+    """With `\\n` line ends, and nothing that cannot be stored."""
+    return storable(text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def storable(text: str) -> str:

@@ -1,72 +1,57 @@
 """Our own export format: a whole session as versioned JSON. A file that comes back is checked in full."""
 
 import json
-from dataclasses import dataclass
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
-from chatbot.files.message_lists import MAX_IMPORT_MESSAGES, MAX_MESSAGE_CHARS
 from chatbot.options import SessionOptions
-from chatbot.records import Attachment, Call, Compaction, Message
+from chatbot.records import Attachment, Call, Compaction, JsonObject, Message
 
 FORMAT = "metered-chat"
-VERSION = 1
-_LARGEST = 10**9  # of any id or count, so that it fits every database's integer
-_DEAREST = 10**6  # of a session, so that the store can sum its costs
-_LATEST = 253_370_764_800  # the year 9999
+VERSION = 2
+PARTS: dict[str, type] = {"messages": Message, "compactions": Compaction, "calls": Call, "files": Attachment}
+# Fields that mean something only where they are stored. Every other field of a record travels.
+LOCAL = {Message: ("tokens", "counter"), Compaction: ("id",), Call: ("id", "imported"), Attachment: ("id",)}
 
 
 @dataclass(slots=True)
 class SessionExport:
+    __pydantic_config__ = ConfigDict(val_json_bytes="base64")
+
     title: str
     options: dict[str, Any]
     messages: list[Message]  # of every branch
-    compactions: list[Compaction]
-    calls: list[Call]
-    files: list[Attachment]
+    compactions: list[Compaction] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    files: list[Attachment] = field(default_factory=list)
+    created: float = 0.0
+    updated: float = 0.0
+    origin: str = ""  # the same whenever this chat is exported; empty if only its messages tell
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+def to_document(head: JsonObject, parts: Mapping[str, Iterable[Any]]) -> JsonObject:
+    listed = {part: list(map(_plain, records)) for part, records in parts.items()}
+    return {"format": FORMAT, "version": VERSION, **head, **listed}
 
 
-class _Function(_Strict):
-    name: str
-    arguments: str
-
-
-class _ToolCall(_Strict):
-    id: str
-    type: str = Field(pattern="^function$")
-    function: _Function
-
-
-class _Recalled(BaseModel, extra="forbid"):
-    tokens: StrictInt
-    passages: list[tuple[str | StrictInt, str]]
-
-
-class _Notes(BaseModel, extra="forbid"):
-    files: list[tuple[str, StrictInt, bool]] = []
-    recalled: _Recalled | None = None
-    left_out: StrictInt = 0
-
-
-@cache
-def _adapter() -> TypeAdapter[SessionExport]:
-    return TypeAdapter(SessionExport)
-
-
-def to_document(whole: SessionExport) -> dict[str, Any]:
-    local = {"__all__": {"id"}}
-    omit = {"messages": {"__all__": {"tokens", "counter"}}, "compactions": local, "files": local}
-    omit["calls"] = {"__all__": {"id", "imported"}}
-    return {"format": FORMAT, "version": VERSION, **_adapter().dump_python(whole, mode="json", exclude=omit)}
+def to_json(head: JsonObject, parts: Mapping[str, Iterable[Any]]) -> Iterator[str]:
+    """The same document as text, a record at a time."""
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    yield encode(to_document(head, {})).removesuffix("}")
+    for part, records in parts.items():
+        yield f',\n"{part}": ['
+        for index, record in enumerate(records):
+            yield f"{',' if index else ''}\n{encode(_plain(record))}"
+        yield "]"
+    yield "}"
 
 
 def is_ours(document: object) -> bool:
@@ -74,88 +59,35 @@ def is_ours(document: object) -> bool:
 
 
 def from_document(document: Any) -> SessionExport:
-    if document.get("version") != VERSION:
-        raise ChatError("service.export_version", version=VERSION)
-    if any(isinstance(part, list) and len(part) > MAX_IMPORT_MESSAGES for part in document.values()):
-        raise ChatError("service.export_too_large", most=MAX_IMPORT_MESSAGES)
+    from chatbot.files.export_checks import check, fault  # its models take a while to build
+
+    if document.get("version") not in range(1, VERSION + 1):
+        raise ChatError("files.export_version", version=VERSION)
     try:
         whole = _adapter().validate_python(document)
     except ValidationError as error:
-        raise _fault(*error.errors()[0]["loc"][:3]) from None
+        raise fault(*error.errors()[0]["loc"][:3]) from None
+    if document["version"] == 1:
+        for file in whole.files:
+            file.waits_for = None if file.questions else 0
     whole.title = storable(whole.title)
     whole.options = SessionOptions.checked(whole.options).stored()
-    for part in ("messages", "compactions", "calls", "files"):
-        for index, record in enumerate(getattr(whole, part)):
-            _check_values(part, index, record)
-    _check_tree(whole)
+    if not (whole.messages or whole.files):
+        raise ChatError("files.no_messages")
+    whole.origin = storable(whole.origin)
+    check(whole.messages, whole.compactions, whole.calls, whole.files)
     return whole
 
 
-def _fault(*place: str | int) -> ChatError:
-    """Entries are counted from 1, as people count them."""
-    return ChatError(
-        "service.export_damaged", place=" ".join(str(p + 1) if isinstance(p, int) else p for p in place)
-    )
+@cache
+def _adapter() -> TypeAdapter[SessionExport]:
+    return TypeAdapter(SessionExport)
 
 
-def _check_values(part: str, index: int, record: Any) -> None:
-    for name in record.__slots__:
-        value = getattr(record, name)
-        if isinstance(value, str):
-            setattr(record, name, storable(value))
-            longest = {"content": MAX_MESSAGE_CHARS, "setup": 32, "currency": 8}.get(name, len(value))
-            sound = len(value) <= longest
-        elif isinstance(value, float):
-            sound = 0 <= value < _LATEST
-        elif isinstance(value, Decimal):
-            sound = value.is_finite() and 0 <= value < _DEAREST
-        else:
-            sound = not isinstance(value, int) or 0 <= value < _LARGEST
-        if not sound:
-            raise _fault(part, index, name)
-
-
-def _check_tree(whole: SessionExport) -> None:
-    """Every branch must be one that a server would accept."""
-    known: dict[int, Message] = {}
-    owed: dict[int, list[str]] = {}  # after each message, the tool calls that still lack a result
-    tip = None
-    for index, message in enumerate(whole.messages):
-        parent = known.get(message.parent_id or 0)
-        waiting = owed[parent.id] if parent else []
-        try:
-            _Notes.model_validate(message.notes or {})
-            asked = [_ToolCall.model_validate(call).id for call in message.tool_calls or ()]
-            json.dumps([message.notes, message.tool_calls], ensure_ascii=False).encode()
-        except (ValidationError, UnicodeError):
-            raise _fault("messages", index) from None
-        expected = (parent.position + 1, parent.turn + (message.role == "user")) if parent else (1, 1)
-        if (
-            message.id <= next(reversed(known), 0)
-            or (parent is None) != (message.parent_id is None)
-            or (message.position, message.turn) != expected
-            or (message.active and parent is not tip)
-            or (asked and message.role != "assistant")
-            or (message.tool_call_id is not None and message.role != "tool")
-            or (message.role == "tool" and not message.content.strip())
-            or (waiting and parent and (parent.status == "failed") != (message.status == "failed"))
-            or waiting[:1] != ([message.tool_call_id] if message.role == "tool" else [])
-        ):
-            raise _fault("messages", index)
-        message.counter = ""  # its count is not taken on trust
-        message.status = "cut" if message.status == "running" else message.status
-        known[message.id], owed[message.id] = message, asked or waiting[1:]
-        tip = message if message.active else tip
-    if not known or (tip and owed[tip.id]):
-        raise _fault("messages", max(0, len(known) - 1))
-    for index, made in enumerate(whole.compactions):
-        covered = known.get(made.covers_id)
-        if covered is None or covered.position != made.covers_position or owed[covered.id]:
-            raise _fault("compactions", index)
-    for index, file in enumerate(whole.files):
-        if not known.keys() >= set(file.questions) or (file.inline and file.sent):
-            raise _fault("files", index)
-    if sum(call.cost or 0 for call in whole.calls) > _DEAREST:
-        raise _fault("calls")
-    for call in whole.calls:
-        call.status = "cut" if call.status == "running" else call.status
+def _plain(record: Any) -> JsonObject:
+    local = LOCAL[type(record)]
+    values = {name: getattr(record, name) for name in record.__slots__ if name not in local}
+    for name, value in values.items():
+        if isinstance(value, Decimal | bytes):
+            values[name] = str(value) if isinstance(value, Decimal) else b64encode(value).decode()
+    return values

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from chatbot.locales import Language, say
@@ -24,6 +24,9 @@ _USAGE_FIELDS = (
     "currency",
     "first_token_seconds",
     "seconds",
+    "written_tokens",
+    "held_tokens",
+    "held_cost",
 )
 
 
@@ -31,31 +34,33 @@ def iso_time(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")
 
 
-def markdown(title: str, branch: Sequence[Message], language: Language) -> str:
-    lines = [f"# {title}"]
+def markdown(title: str, branch: Iterable[Message], language: Language) -> Iterator[str]:
+    yield f"# {title}\n"
     for message in branch:
         files = [f"📎 {file[0]}" for file in (message.notes or {}).get("files", [])]
         if message.role != "tool" and (message.content or files):
-            lines += [f"## {say(f'page.role_{message.role}', language)}", *files, message.content]
+            lines = [f"## {say(f'page.role_{message.role}', language)}", *files, message.content]
             if message.status != "done":
                 lines.append(f"*{say(f'page.status_{message.status}', language)}*")
-    return "\n\n".join(lines) + "\n"
+            yield from (f"\n{line}\n" for line in lines)
 
 
-def usage_csv(calls: Sequence[Call]) -> bytes:
+def usage_csv(calls: Iterable[Call]) -> Iterator[str]:
     """With a byte-order mark, without which Excel misreads Chinese."""
-    out = io.StringIO()
-    writer = csv.writer(out)
-    writer.writerow(["time_utc", *_USAGE_FIELDS, "total_tokens"])
+    yield "\ufeff" + _row(["time_utc", *_USAGE_FIELDS, "total_tokens"])
     total = 0
     for call in calls:
         total += call.input_tokens + call.output_tokens
         time = datetime.fromtimestamp(call.started, UTC).strftime("%Y-%m-%d %H:%M:%S")
-        writer.writerow([time, *(_cell(getattr(call, name)) for name in _USAGE_FIELDS), total])
-    return out.getvalue().encode("utf-8-sig")
+        yield _row([time, *(csv_cell(getattr(call, name)) for name in _USAGE_FIELDS), total])
 
 
-def _cell(value: object) -> object:
+def _row(cells: list[object]) -> str:
+    csv.writer(out := io.StringIO()).writerow(cells)
+    return out.getvalue()
+
+
+def csv_cell(value: object) -> object:
     if isinstance(value, str):
         # Excel runs a cell that starts like a formula, and in some locales splits cells at a semicolon.
         text = " ".join(value.replace(";", ",").split())
@@ -63,3 +68,6 @@ def _cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.3f}"
     return value if value is None or isinstance(value, int) else f"{value:f}"
+
+
+_cell = csv_cell

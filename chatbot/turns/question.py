@@ -5,8 +5,9 @@ from dataclasses import replace
 from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
 from chatbot.files.message_lists import MAX_MESSAGE_CHARS
+from chatbot.files.preface import enclose
 from chatbot.memory.planner import Planner, PreparedRequest
-from chatbot.records import Attachment, Message
+from chatbot.records import Message
 from chatbot.store import attachments, messages
 from chatbot.store.database import Database
 
@@ -31,28 +32,32 @@ class QuestionBuilder:
                 ]
             if old is None:
                 raise ChatError("service.no_such_message")
-            question.preface, question.notes, upto = old.preface, old.notes, old.position - 1
+            question.preface, question.images, question.pinned = old.preface, old.images, old.pinned
+            question.notes = {"files": old.notes["files"]} if old.notes and "files" in old.notes else None
+            upto = old.position - 1
         history, config = self._planner.load(session_id, upto)
-        if waiting := [file for file in history.files if not file.sent]:
-            question.preface += "".join(map(enclosed, waiting))
-            listed = [[file.name, file.tokens, file.inline] for file in waiting]
-            question.notes = {"files": [*(question.notes or {}).get("files", []), *listed]}
+        # Files in the tray are not for a Retry, nor for an edit that began after they were attached.
+        waiting = [file for file in history.files if not file.sent and replaces in (None, file.waits_for)]
+        enclose(question, waiting)
         if not question.sendable:
             return self._planner.prepare(history, config)
         messages.chain(history.tip, [question], history.session.last_id)
-        if carried or waiting:
-            going = [replace(file, questions=[*file.questions, question.id]) for file in (*carried, *waiting)]
+        if carried or history.files:
+            going = [
+                replace(file, questions=[*file.questions, question.id], waits_for=None)
+                for file in (*carried, *waiting)
+            ]
             history = replace(history, files=[*(file for file in history.files if file.sent), *going])
             config = self._planner.config(history.session, history.files)
         config.counter.record(question)
         return self._planner.prepare(history.asked(question), config)
 
 
-def enclosed(file: Attachment) -> str:
-    note = (
-        f"Too large to include ({file.tokens} tokens). Use the recalled passages, or read it with read_file."
-    )
-    return f'<file name="{file.name}">\n{file.text if file.inline else note}\n</file>\n\n'
+def require_vision(request: PreparedRequest) -> None:
+    """A question is not sent without its images. Those of earlier turns stay behind, with a notice."""
+    question = request.history.question
+    if question and question.images and not request.config.vision:
+        raise ChatError("files.cannot_see", model=request.config.model)
 
 
 def title_of(first: Message) -> str:

@@ -1,5 +1,6 @@
 """Plain message lists: read whole, or refused with the entry at fault."""
 
+import io
 import json
 
 import pytest
@@ -7,16 +8,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chatbot.errors import ChatError
-from chatbot.files import message_lists
-from chatbot.files.message_lists import parse_json, read_messages, read_system_prompt
+from chatbot.files import imports, json_stream
+from chatbot.files.imports import ChatFile, only_chat
+from chatbot.files.message_lists import read_messages
 
 PAIRS = [("user", " 你好\r\n\u2028 "), ("assistant", "Hello")]
 LIST = [{"role": role, "content": content} for role, content in PAIRS]
 LINES = [json.dumps(entry, ensure_ascii=False) for entry in LIST]
 
 
+def parse_json(data):
+    return only_chat(list(ChatFile(io.BytesIO(data), 50 * 2**20)))
+
+
 def pairs(document):
-    return [(message.role, message.content) for message in read_messages(document)]
+    return [(message.role, message.content) for message in read_messages(only_chat(document))[0]]
 
 
 def refusal(function, given):
@@ -34,10 +40,13 @@ def refusal(function, given):
         json.dumps({" Messages": LIST}) + "\n",
         "\n".join(LINES),
         "\r\n" + "\r\n \r\n".join(LINES) + "\r\n\r\n",
+        f"```json\n{json.dumps(LIST, ensure_ascii=False)}\n```",
+        f"Here it is:\r\n\r\n```\r\n{LINES[0]}\r\n{LINES[1]}\r\n```\r\nAnything else?",
     ],
-    ids=["json", "wrapped", "lines", "windows-lines"],
+    ids=["json", "wrapped", "lines", "windows-lines", "fenced", "fenced-in-prose"],
 )
 def test_files_as_people_save_them(text, encoding):
+    assert pairs(text) == PAIRS
     assert pairs(parse_json(text.encode(encoding))) == PAIRS
 
 
@@ -46,6 +55,7 @@ def test_files_as_people_save_them(text, encoding):
     [
         {" Role ": "USER ", "CONTENT": "ab"},
         {"type": "Human", "content": "ab"},
+        {"from": "human", "value": "ab"},
         {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "ab"}]},
         {"role": "user", "content": ["a", {"Type": "Text", "Text": "b"}]},
     ],
@@ -60,8 +70,13 @@ def test_langchain_history():
 
     document = messages_to_dict([SystemMessage("Be brief."), HumanMessage(PAIRS[0][1]), AIMessage("Hello")])
     assert pairs(document) == PAIRS
-    assert read_system_prompt(document) == "Be brief."
-    assert read_system_prompt(LIST) is None
+    assert read_messages(document)[1] == "Be brief."
+    assert read_messages(LIST)[1] is None
+
+
+def test_the_developer_role_is_a_system_prompt():
+    leading = [{"role": "system", "content": "Be brief."}, {"role": "Developer", "content": "Use French."}]
+    assert read_messages([*leading, *LIST])[1] == "Be brief.\n\nUse French."
 
 
 def test_half_a_surrogate_pair_is_replaced():
@@ -75,12 +90,27 @@ def test_half_a_surrogate_pair_is_replaced():
     [
         *((same, 1_700_000_000) for same in (1_700_000_000, 1_700_000_000_000, "1700000000")),
         *((same, 1_700_000_000) for same in ("2023-11-14T22:13:20Z", "2023-11-15 06:13:20+08:00")),
-        ("2023-11-14 22:13:20", 1_700_000_000),
+        *(
+            (same, 1_700_000_000)
+            for same in (
+                "2023-11-14 22:13:20",
+                "2023/11/14 22:13:20",
+                "14.11.2023 22:13:20",
+                "11/14/2023, 10:13:20 PM",
+                "Nov 14, 2023 22:13:20 UTC",
+                "Tue, 14 Nov 2023 22:13:20 GMT",
+                "Wed Nov 15 2023 06:13:20 GMT+0800 (China Standard Time)",
+                "2023年11月14日 22:13:20",
+                {"$date": "2023-11-14T22:13:20Z"},
+            )
+        ),
+        *((unsound, 0) for unsound in ("10:30", "2023-11-14 22:13 CST", "soon")),
         *((unsound, 0) for unsound in ("01/02/2024", "9999-01-01", -5, True, float("nan"), 1e300, [1], None)),
     ],
 )
 def test_only_a_sound_time_is_kept(given, created):
-    assert read_messages([LIST[0] | {"Timestamp": given}])[0].created == created
+    for key in ("Timestamp", "createdAt", "create_time"):
+        assert read_messages([LIST[0] | {key: given}])[0][0].created == created
 
 
 @pytest.mark.parametrize(
@@ -112,14 +142,13 @@ def test_an_unknown_role_is_named():
         ([], "no_messages"),
         ([{"role": "system", "content": "a"}], "no_messages"),
         ({"chat": LIST}, "no_list"),
-        ("text", "no_list"),
+        ('"text"', "no_list"),
         ([{"messages": LIST}] * 2, "several"),
-        (LIST * 100_001, "too_many"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_documents_that_hold_no_one_conversation(document, key):
-    assert refusal(read_messages, document)[0] == key
+    assert refusal(pairs, document)[0] == key
 
 
 @pytest.mark.parametrize(
@@ -129,22 +158,24 @@ def test_documents_that_hold_no_one_conversation(document, key):
         (f'{LINES[0]}\n\n{{"role": "user"\n{LINES[1]}', "bad_json", 3),
         (f"{LINES[0]}\n{'9' * 5000}", "bad_json", 2),
         ("\n" + "[" * 200_000, "too_deep", 2),
-        (" \n", "no_messages", None),
+        ('[{"messages": []},\n{"messages": []},\n]', "bad_json", 3),
         ("\0\1\2\0\0\0", "import_binary", None),
     ],
     ids=range(6),
 )
-def test_the_line_at_fault_is_named(text, key, line):
+@pytest.mark.parametrize("read_chars", [7, 2**20])
+def test_the_line_at_fault_is_named(text, key, line, read_chars, monkeypatch):
+    monkeypatch.setattr(json_stream, "_READ_CHARS", read_chars)
     cause, values = refusal(parse_json, text.encode())
     assert (cause, values.get("line")) == (key, line)
 
 
 def test_limits_on_a_file(monkeypatch):
     assert refusal(parse_json, b"[" + b"[]," * 4_000_000 + b"[]]")[0] == "too_many_values"
-    monkeypatch.setattr(message_lists, "MAX_IMPORT_MESSAGES", 2)
-    assert parse_json(b"1\n2") == [1, 2]
-    assert refusal(parse_json, b"1\n2\n3")[0] == "too_many"
-    assert refusal(parse_json, bytes(message_lists.MAX_UPLOAD_BYTES + 1))[0] == "import_too_large"
+    monkeypatch.setattr(imports, "MAX_UPLOAD_BYTES", 1000)
+    assert refusal(parse_json, json.dumps(LIST * 50).encode())[0] == "chat_too_large"
+    many = [{"messages": LIST}] * 50  # the limit is on each chat
+    assert list(ChatFile(io.BytesIO(json.dumps(many).encode()), 10**6)) == many
 
 
 WORDS = st.sampled_from(
@@ -157,10 +188,20 @@ VALUES = st.recursive(
 
 
 @settings(derandomize=True, deadline=None)
+@given(st.lists(VALUES, min_size=1), st.integers(1, 9), st.sampled_from([None, 1]), st.booleans())
+def test_where_a_read_ends_makes_no_difference(values, read_chars, indent, as_lines):
+    chats = [{"messages": value} for value in values]
+    text = "\n".join(map(json.dumps, chats)) if as_lines else json.dumps(chats, indent=indent)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_stream, "_READ_CHARS", read_chars)
+        assert json.dumps(list(ChatFile(io.BytesIO(text.encode()), None))) == json.dumps(chats)
+
+
+@settings(derandomize=True, deadline=None)
 @given(VALUES)
 def test_any_json_is_read_or_refused(document):
     try:
-        messages = read_messages(parse_json(json.dumps(document).encode()))
+        messages, _ = read_messages(parse_json(json.dumps(document).encode()))
     except ChatError as error:
         assert error.key.startswith("files.")
     else:

@@ -12,10 +12,16 @@ from contextlib import suppress
 import pytest
 
 from chatbot.errors import ChatError
+from chatbot.files.export import PARTS
 from chatbot.service import Service
 from tests.support.apps import ROOT
 from tests.support.chats import words
 from tests.support.standin import Reply
+
+
+def exported(chat, form="json"):
+    with chat.read(Service.export_file, form).file as file:
+        return file.read()
 
 
 @pytest.fixture
@@ -38,7 +44,7 @@ def rich(chats, server):
 
 
 def test_json_imports_back_whole(rich):
-    document = json.loads(rich.read(Service.export_file, "json"))
+    document = json.loads(exported(rich))
     again = rich.other()
     again.do(Service.import_session, document)
     assert again.read(Service.export_document) == document
@@ -51,11 +57,18 @@ def test_an_export_of_format_1_still_imports_whole(chats):
     document = json.loads((ROOT / "tests" / "data" / "export-v1.json").read_text(encoding="utf-8"))
     chat = chats()
     chat.do(Service.import_session, document)
-    assert chat.read(Service.export_document) == document
+    again = chat.read(Service.export_document)
+    assert (again["version"], again["title"], again["options"]) == (2, document["title"], document["options"])
+    for part in PARTS:
+        for old, new in zip(document[part], again[part], strict=True):
+            assert old.items() <= new.items()
+    assert [file["waits_for"] is None for file in again["files"]] == [
+        bool(f["questions"]) for f in again["files"]
+    ]
 
 
 def test_markdown_holds_the_current_branch(rich):
-    text = rich.read(Service.export_file, "markdown").decode()
+    text = exported(rich, "markdown").decode()
     assert "## You\n\nedited" in text and "## Assistant\n\n二 🙂" in text and "small.txt" in text
 
 
@@ -63,7 +76,7 @@ def test_the_csv_opens_in_excel_and_runs_nothing(chats, server):
     chat = chats(model="=cmd|'/c calc'!A1;@x\n+模型")
     chat.send("Hello")
     chat.send("Again")
-    data = chat.read(Service.export_file, "csv")
+    data = exported(chat, "csv")
     assert data.startswith(b"\xef\xbb\xbf") and b"\r\n" in data
     rows = list(csv.DictReader(io.StringIO(data.decode("utf-8-sig"))))
     assert rows[0]["model"] == "'=cmd|'/c calc'!A1,@x +模型"
@@ -87,7 +100,7 @@ def test_a_plain_list_needs_an_empty_session_and_calls_no_model(chats, server):
 @pytest.mark.parametrize(
     ("damage", "named"),
     [
-        (lambda d: d.update(version=2), "version 1"),
+        (lambda d: d.update(version=3), "version 2"),
         (lambda d: d["messages"][4].update(role="wizard"), "messages 5 role"),
         (lambda d: d["messages"][4].update(parent_id=99), "messages 5"),
         (lambda d: d["messages"][2].update(tool_call_id="other"), "messages 3"),
@@ -143,7 +156,7 @@ def test_any_damage_is_refused_or_leaves_a_working_session(rich):
         if target.now.session.revision:
             imported += 1
             assert ChatView(PieceCache(), "en").of(target.now) is not None
-            assert all(target.read(Service.export_file, form) for form in ("json", "csv", "markdown"))
+            assert all(exported(target, form) for form in ("json", "csv", "markdown"))
             with suppress(ChatError):
                 error = target.send("vault?").error
                 assert error is None or error.key == "budget.cap", entry

@@ -1,28 +1,33 @@
-"""Upload, import and export. Files pass through memory only, so no URL ever serves one."""
+"""Upload, import and export. No file has a name on the disk, so no URL ever serves one."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import get_args
+import json
+import tempfile
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager
+from typing import IO, get_args
+from urllib.parse import quote
 from weakref import WeakValueDictionary
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from chatbot.errors import ChatError
-from chatbot.files.attachments import read_attachment
-from chatbot.files.message_lists import parse_json
-from chatbot.locales import Language
+from chatbot.files.attachments import MAX_UPLOAD_BYTES, read_again, read_attachment
+from chatbot.files.imports import MAX_FILE_BYTES
+from chatbot.locales import Language, say
 from chatbot.records import Visitor
 from chatbot.server.checks import fields, page_route
 from chatbot.service import Service
+from chatbot.sessions.importing import ImportReport
 from chatbot.sessions.transfer import ExportFormat
-from chatbot.ui.tab import new_id
+from chatbot.ui.views.files import file_text
 
 UPLOADS = 3  # at once, which bounds the memory that they take
-UPLOAD_SECONDS = 300
+UPLOAD_SECONDS = 300  # for each `MAX_UPLOAD_BYTES`
 PART_BYTES = 250_000
+PRIVATE = {"Cache-Control": "no-store"}
 
 
 def routes(service: Service) -> list[Route]:
@@ -37,41 +42,101 @@ def routes(service: Service) -> list[Route]:
             yield
 
     async def attach(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
-        name = request.query_params.get("name", "")
-        async with uploading(session_id, visitor):
-            text = await asyncio.to_thread(read_attachment, name, await _body(request))
-            await service.attach(session_id, visitor, name, text)
+        name, edit = request.query_params.get("name", ""), request.query_params.get("edit") or "0"
+        if not (edit.isascii() and edit.isdigit() and len(edit) < 10):
+            raise ChatError("service.bad_request")
+        async with uploading(session_id, visitor), _received(request) as file:
+            reading = await asyncio.to_thread(lambda: read_attachment(name, file.read()))
+            await service.attach(session_id, visitor, name, reading, int(edit))
         return JSONResponse({})
 
-    async def import_(request: Request, _: str, visitor: Visitor, language: Language) -> Response:
-        session_id = new_id()
+    async def reread(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
+        given = await fields(request, id=int, choice=str)
         async with uploading(session_id, visitor):
-            document = await asyncio.to_thread(parse_json, await _body(request))
-            await service.import_session(session_id, visitor, document)
-        return JSONResponse({"session": session_id})
+            file = await service.waiting_file(session_id, given["id"])
+            reading = await asyncio.to_thread(read_again, file, given["choice"])
+            file_id = await service.revise_file(session_id, visitor, file.id, reading)
+        return JSONResponse({"id": file_id})
+
+    async def text(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
+        file_id = (await fields(request, id=int))["id"]
+        async with exports:  # the whole file is read for it
+            return HTMLResponse(
+                file_text(await service.waiting_file(session_id, file_id), language), 200, PRIVATE
+            )
+
+    async def image(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
+        data = await service.image(session_id, visitor, (await fields(request, key=str))["key"])
+        return Response(data, 200, PRIVATE, "image/png" if data.startswith(b"\x89PNG") else "image/jpeg")
+
+    async def import_(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
+        """A line of JSON for each report. A refusal of the whole file comes before any."""
+
+        async def lines() -> AsyncGenerator[str, None]:
+            most = MAX_UPLOAD_BYTES if service.info().limits.public else MAX_FILE_BYTES
+            async with uploading(session_id, visitor), _received(request) as file:
+                async for report in service.import_file(visitor, file, most):
+                    yield _line(report, language)
+
+        async def resumed(first: str, rest: AsyncGenerator[str, None]) -> AsyncIterator[str]:
+            async with aclosing(rest):
+                yield first
+                async for line in rest:
+                    yield line
+
+        reports = lines()
+        return StreamingResponse(resumed(await anext(reports), reports), 200, PRIVATE, "application/x-ndjson")
 
     async def export(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         form = (await fields(request, form=str))["form"]
-        if form not in get_args(ExportFormat):
+        if form not in (*get_args(ExportFormat), "all"):
             raise ChatError("service.bad_request")
         async with exports:
-            data = await service.export_file(session_id, form, language)
-        return StreamingResponse(
-            _in_parts(data), 200, {"Cache-Control": "no-store"}, "application/octet-stream"
-        )
+            made = await (
+                service.export_all(visitor)
+                if form == "all"
+                else service.export_file(session_id, form, language)
+            )
+        named = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(made.name, safe='')}"}
+        return StreamingResponse(_in_parts(made.file), 200, PRIVATE | named, "application/octet-stream")
 
-    return [page_route("attach", attach), page_route("import", import_), page_route("export", export)]
+    handlers = {
+        "attach": attach,
+        "reread": reread,
+        "file": text,
+        "image": image,
+        "import": import_,
+        "export": export,
+    }
+    return [page_route(name, handler) for name, handler in handlers.items()]
 
 
-async def _in_parts(data: bytes) -> AsyncIterator[bytes]:
-    """Responses are compressed on the event loop, where a whole export would hold up every stream."""
-    for start in range(0, len(data), PART_BYTES):
-        yield data[start : start + PART_BYTES]
-        await asyncio.sleep(0)
+def _line(report: ImportReport, language: Language) -> str:
+    count = report.imported + report.present + report.refused
+    progress = say("imports.progress", language, share=report.share_read, count=count)
+    said = "\n".join(report.lines(language)) if report.done else progress
+    return json.dumps({"session": report.session_id, "done": report.done, "said": said}) + "\n"
 
 
-async def _body(request: Request) -> bytes:
-    try:
-        return await asyncio.wait_for(request.body(), UPLOAD_SECONDS)
-    except TimeoutError:
-        raise ChatError("service.slow_upload") from None
+def _in_parts(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        while part := file.read(PART_BYTES):
+            yield part
+
+
+@asynccontextmanager
+async def _received(request: Request) -> AsyncIterator[IO[bytes]]:
+    """The request's body, on the disk once it is more than a part."""
+    with tempfile.SpooledTemporaryFile(PART_BYTES) as file:
+        try:
+            async with asyncio.timeout(UPLOAD_SECONDS) as limit:
+                first = limit.when() or 0
+                async for part in request.stream():
+                    file.write(part)
+                    limit.reschedule(first + UPLOAD_SECONDS * (file.tell() // MAX_UPLOAD_BYTES))
+            file.seek(0)
+        except TimeoutError:
+            raise ChatError("service.slow_upload") from None
+        except OSError:
+            raise ChatError("files.no_disk") from None
+        yield file

@@ -1,0 +1,62 @@
+"""A Word document as text, with its headings, lists, tables, links and footnotes."""
+
+from collections.abc import Iterator
+from typing import IO
+
+import mammoth
+from bs4 import BeautifulSoup, Tag
+
+from chatbot.files.readers.reading import joined, table
+
+
+def text_of(file: IO[bytes]) -> str:
+    html = mammoth.convert_to_html(file, convert_image=lambda _: []).value
+    document = BeautifulSoup(html, "html.parser")
+    for line_break in document("br"):
+        line_break.replace_with("\n")
+    for raised in document("sup"):  # 10² must not become 102
+        raised.insert(0, "" if raised.a else "^")
+    for link in document.select("a[href^=http]"):
+        if link["href"] != link.get_text():
+            link.append(f" ({link['href']})")
+    for way_back in document.select('a[href*="note-ref-"]'):
+        way_back.decompose()
+    for box in document.select("input[type=checkbox]"):
+        box.replace_with("[x]" if box.has_attr("checked") else "[ ]")
+    return joined(_blocks(document))
+
+
+def _blocks(parent: Tag) -> Iterator[str]:
+    for block in parent.find_all(True, recursive=False):
+        if block.name == "table":
+            yield table(_rows(block))
+        elif block.name in ("ul", "ol"):
+            yield "\n".join(_items(block, ""))
+        elif block.name[0] == "h" and block.name[1:].isdigit():
+            yield f"{'#' * int(block.name[1:])} {block.get_text()}"
+        else:
+            yield block.get_text().strip()
+
+
+def _items(items: Tag, indent: str) -> Iterator[str]:
+    for number, item in enumerate(items("li", recursive=False), 1):
+        inner = [each.extract() for each in item(["ul", "ol"], recursive=False)]
+        yield f"{indent}{f'{number}.' if items.name == 'ol' else '-'} {item.get_text().strip()}"
+        for each in inner:
+            yield from _items(each, f"{indent}  ")
+
+
+def _rows(grid: Tag) -> Iterator[list[str]]:
+    """A merged cell's text stands in its first place and the rest are empty, so columns line up."""
+    covered: set[tuple[int, int]] = set()
+    for y, row in enumerate(grid.select(":scope > tr, :scope > thead > tr, :scope > tbody > tr")):
+        cells: list[str] = []
+        for cell in row(["td", "th"], recursive=False):
+            while (y, len(cells)) in covered:
+                cells.append("")
+            height, width = (int(str(cell.get(span, "1"))) for span in ("rowspan", "colspan"))
+            covered.update((y + dy, len(cells) + dx) for dy in range(height) for dx in range(width))
+            cells.append(" ".join(_blocks(cell)))
+        while (y, len(cells)) in covered:
+            cells.append("")
+        yield cells
