@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from chatbot.billing.allowances import APP, Allowance, Allowances
 from chatbot.billing.budget import Budget, Limits, forget_old_quotas
@@ -20,6 +20,7 @@ from chatbot.billing.remaining import RemainingBudget
 from chatbot.billing.reports import Days, Grouping, Reports, Spending, UsageRow
 from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
+from chatbot.files.readers.reading import Reading
 from chatbot.locales import Language
 from chatbot.memory.compaction import Scope
 from chatbot.memory.planner import Planner
@@ -34,10 +35,11 @@ from chatbot.sessions.attachments import Attachments
 from chatbot.sessions.changes import SessionChanges
 from chatbot.sessions.editing import SessionEditor
 from chatbot.sessions.erasing import Eraser
+from chatbot.sessions.importing import Importer, ImportReport
 from chatbot.sessions.options import OptionsEditor, hide_system_prompt
 from chatbot.sessions.snapshot import Snapshot, SnapshotReader
 from chatbot.sessions.summaries import MemoryOffers, SummaryEditor
-from chatbot.sessions.transfer import ExportFormat, Transfer
+from chatbot.sessions.transfer import ExportFile, ExportFormat, Transfer
 from chatbot.settings import Settings
 from chatbot.store import ledger, sessions
 from chatbot.store.database import Database
@@ -136,8 +138,9 @@ class Service(People):
         self._options = OptionsEditor(database, changes, resolver, settings.locked_options)
         self._eraser = Eraser(database, planner)
         self._summaries = SummaryEditor(database, changes, planner, settings)
-        self._attachments = Attachments(changes, planner)
-        self._transfer = Transfer(database, changes, planner, resolver)
+        self._attachments = Attachments(database, changes, planner)
+        self._importer = Importer(database, changes, planner, expires=bool(settings.retention_days))
+        self._transfer = Transfer(database, settings.hide_system_prompt)
 
         self._started: asyncio.Future[None] | None = None
         self._tidying: asyncio.Task[None] | None = None
@@ -290,8 +293,8 @@ class Service(People):
         return (await self._database.read(sessions.get, session_id)).stored_bytes
 
     async def list_sessions(self, visitor: Visitor, search: str = "") -> list[tuple[Session, int]]:
-        """The visitor's own, each with its total. Someone alone with the app also gets the terminal's."""
-        owners = [visitor.id, TERMINAL.id] if self.is_alone() else [visitor.id]
+        """The visitor's own, each with its total."""
+        owners = self._session_owners(visitor)
         return await self._database.read(sessions.listed, owners, storable(search), LISTED_SESSIONS)
 
     async def list_all_sessions(self, search: str = "") -> list[tuple[Session, int]]:
@@ -408,23 +411,50 @@ class Service(People):
 
     # Files
 
-    async def attach(self, session_id: str, visitor: Visitor, name: str, text: str) -> Attachment:
+    async def attach(
+        self, session_id: str, visitor: Visitor, name: str, content: str | Reading, for_edit: int = 0
+    ) -> Attachment:
         with self.refusals.noting(visitor.id):
-            return await self._run(self._attachments.attach, session_id, visitor, name, text)
+            return await self._run(self._attachments.attach, session_id, visitor, name, content, for_edit)
+
+    async def waiting_file(self, session_id: str, file_id: int) -> Attachment:
+        return await self._run(self._attachments.waiting, session_id, file_id)
+
+    async def revise_file(self, session_id: str, visitor: Visitor, file_id: int, reading: Reading) -> int:
+        return await self._run(self._attachments.revise, session_id, visitor, file_id, reading)
+
+    async def image(self, session_id: str, visitor: Visitor, key: str) -> bytes:
+        return await self._run(self._attachments.image, session_id, self._session_owners(visitor), key)
 
     async def detach(self, session_id: str, visitor: Visitor, file_id: int) -> None:
         await self._run(self._attachments.detach, session_id, visitor, file_id)
 
     async def import_session(self, session_id: str, visitor: Visitor, document: object) -> None:
-        """Our own export, or a plain list of messages."""
+        """Fill an empty session from one chat, as JSON values or text."""
         with self.refusals.noting(visitor.id):
-            await self._run(self._transfer.import_document, session_id, visitor, document)
+            await self._run(self._importer.fill, session_id, visitor, document)
+
+    async def import_file(
+        self, visitor: Visitor, file: IO[bytes], most: int | None
+    ) -> AsyncGenerator[ImportReport, None]:
+        """Make a session of each chat in the file. `most` is the upload limit; None lifts every limit."""
+        reports = self._importer.import_file(visitor, self._session_owners(visitor), file, most)
+        with self.refusals.noting(visitor.id):
+            while report := await self._run(next, reports, None):
+                yield report
 
     async def export_document(self, session_id: str) -> JsonObject:
         return await self._run(self._transfer.document, session_id)
 
-    async def export_file(self, session_id: str, form: ExportFormat, language: Language = "en") -> bytes:
+    async def export_file(self, session_id: str, form: ExportFormat, language: Language = "en") -> ExportFile:
         return await self._run(self._transfer.export, session_id, form, language)
+
+    async def export_all(self, visitor: Visitor) -> ExportFile:
+        return await self._run(self._transfer.export_all, self._session_owners(visitor))
+
+    def _session_owners(self, visitor: Visitor) -> list[str]:
+        """Someone alone with the app also owns what was imported from the terminal."""
+        return [visitor.id, TERMINAL.id] if self.is_alone() else [visitor.id]
 
     async def _run(self, work: Callable[..., T], *args: Any) -> T:
         await self.start()

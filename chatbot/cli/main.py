@@ -26,7 +26,9 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--share", action="store_true", default=None, help="make a public link, with budgets on")
     top.add_argument("--model", help="in place of CHATBOT_MODEL")
     commands = top.add_subparsers(dest="command")
-    sessions.add_arguments(commands.add_parser("sessions", help="list, export and erase stored sessions"))
+    sessions.add_arguments(
+        commands.add_parser("sessions", help="list, export, import and erase stored sessions")
+    )
     usage.add_arguments(commands.add_parser("usage", help="what was spent, and on what"))
     deploy.add_arguments(commands.add_parser("deploy", help="publish to a Hugging Face Space"))
     return top

@@ -106,7 +106,7 @@ def add_endpoints(service: Service) -> None:
             await service.set_options(*caller, options)
             return await summary(*caller)
 
-    async def import_history(messages: list | dict, session_id: str, request: gr.Request) -> dict:
+    async def import_history(messages: list | dict | str, session_id: str, request: gr.Request) -> dict:
         """Fill an empty session from a list of messages, or from an export. Gives the snapshot."""
         with _calling(session_id, request) as caller:
             await service.admit(*caller)

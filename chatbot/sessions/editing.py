@@ -8,8 +8,9 @@ from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
 from chatbot.memory.planner import Planner
 from chatbot.records import Message, Visitor
+from chatbot.sessions.attachments import return_to_tray
 from chatbot.sessions.changes import SessionChanges
-from chatbot.store import messages, sessions
+from chatbot.store import attachments, messages, sessions
 from chatbot.store.database import Database
 from chatbot.turns.fit import require_pins_fit
 from chatbot.turns.submit import require_current
@@ -40,6 +41,7 @@ class SessionEditor:
             question = _existing(connection, session_id, question_id)
             require_current(connection, session_id, question_id)
             messages.leave(connection, session_id, question.position - 1)
+            return_to_tray(connection, session_id, question)
             return question
 
     def switch(self, session_id: str, visitor: Visitor, question_id: int, seen: int | None) -> None:
@@ -50,6 +52,7 @@ class SessionEditor:
             if question is None:
                 raise ChatError("service.no_such_message")
             messages.enter(connection, session_id, question)
+            attachments.follow_branch(connection, session_id)
 
     def pin(self, session_id: str, visitor: Visitor, message_id: int, pinned: bool) -> None:
         history, config = self._planner.load(session_id)

@@ -12,7 +12,7 @@ from chatbot.records import Visitor
 from chatbot.store import attachments, compactions, leases, messages, sessions
 from chatbot.store.leases import Lease
 from chatbot.turns.fit import require_fit, require_pins_fit
-from chatbot.turns.question import title_of
+from chatbot.turns.question import require_vision, title_of
 
 
 class SessionChanged(Exception):
@@ -60,6 +60,7 @@ def require_current(connection: Connection, session_id: str, seen: int | None) -
 
 def check_sendable(connection: Connection, budget: Budget, request: PreparedRequest, visitor: Visitor) -> int:
     """Refuse a request that the window, a cap or a budget cannot take. Gives the output that they allow."""
+    require_vision(request)
     require_fit(request)
     if (question := request.history.question) and question.pinned:
         require_pins_fit([*request.history.pins, question], request.config)
