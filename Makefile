@@ -2,7 +2,7 @@
 PYTHON ?= python3 python3.13 python3.12 python3.11
 SUITS := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
 NEEDS := requirements.txt pyproject.toml
-CODE := app.py chatbot tests benchmarks
+CODE := app.py chatbot tests benchmarks scripts
 .PHONY: run test bench lint
 
 run: .venv/installed-run

@@ -24,8 +24,9 @@ class TurnReader:
             self._done = state.phase == "done"
             if state.error:
                 raise state.error
-            # A reply to a prompt that the server cut is withdrawn, and the answer starts over.
-            piece = state.answer[len(self.answer) :] if state.answer.startswith(self.answer) else "\n\n"
+            # The answer starts over when the server had cut its prompt, or it turns out to be reasoning.
+            grows = state.answer.startswith(self.answer)
+            piece = state.answer[len(self.answer) :] if grows else f"\n\n{state.answer}"
             self.answer = state.answer
             if piece:
                 return piece
