@@ -9,11 +9,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from cachetools import LRUCache
-from sqlalchemy import Connection
 
 from chatbot.errors import ChatError, StoreError
 from chatbot.people.caller import Caller
-from chatbot.people.secrets import Kind, digest, issue, kind_of
+from chatbot.people.secrets import digest, kind_of
 from chatbot.store import entrance, passes
 from chatbot.store.database import Database
 from chatbot.store.entrance import Entrance
@@ -76,18 +75,6 @@ class Door:
                 caller = replace(caller, owner=True)
         return caller
 
-    async def sign_in(self, kind: Kind, password: str = "") -> str:
-        """The caller has checked the password."""
-        return await self._database.write(issue, kind, "", password)
-
-    async def carry(self, caller: Caller, visitor_id: str) -> str:
-        """A short-lived secret that opens this visitor's history on another device."""
-        return await self._database.write(_carry, caller, visitor_id)
-
-    async def follow(self, carried: str) -> str:
-        """Swap a link from another device, which works once, for this device's own secret."""
-        return await self._database.write(_follow, carried)
-
     async def sign_out(self, shown: Sequence[str], passwords: Passwords) -> None:
         """An invite stays good: its link may be in use elsewhere."""
         ended = [
@@ -118,17 +105,3 @@ def _as_visitor(caller: Caller, found: Pass | None) -> Caller:
         return replace(caller, dead_link=True)
     name = found.name or ""
     return replace(caller, visitor_id=found.visitor, name=name, address="" if name else caller.address)
-
-
-def _carry(connection: Connection, caller: Caller, visitor_id: str) -> str:
-    # Or an invite that was revoked a moment ago, and is still remembered here, could renew itself.
-    if caller.link and passes.get(connection, caller.link) is None:
-        raise ChatError("people.dead_link")
-    return issue(connection, "carry", visitor_id)
-
-
-def _follow(connection: Connection, carried: str) -> str:
-    found = passes.get(connection, digest(carried)) if kind_of(carried) == "carry" else None
-    if found is None or found.expired or not passes.remove(connection, digest(carried)):
-        raise ChatError("people.carry_gone")
-    return issue(connection, "device", found.visitor)

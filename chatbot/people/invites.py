@@ -22,10 +22,6 @@ class Link:
     name: str
     secret: str  # shown now and never again
 
-    def at(self, address: str) -> str:
-        """In the fragment, which a browser sends to no server, and so to no log."""
-        return f"{address.rstrip('/')}/#{self.secret}"
-
 
 def invite(connection: Connection, names: Sequence[str]) -> list[Link]:
     known, links = invites.names(connection), []

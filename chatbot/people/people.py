@@ -1,4 +1,4 @@
-"""The use cases about people, which `Service.people` offers."""
+"""The use cases about people, which are methods of `Service`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from chatbot.people import invites
-from chatbot.people.door import Door
+from chatbot.errors import ChatError
+from chatbot.people import carrying, invites
+from chatbot.people.caller import Caller
+from chatbot.people.door import Door, Passwords
 from chatbot.people.invites import Link
 from chatbot.people.refusals import RefusalLog
+from chatbot.people.secrets import Kind, issue
 from chatbot.store import invites as stored_invites
 from chatbot.store import leases, refusals
 from chatbot.store.database import Database
@@ -31,6 +34,37 @@ class People:
         self._database = database
         self.door = Door(database, invite_only, monthly)
         self.refusals = RefusalLog(database)
+
+    async def open_door(self) -> None:
+        """Learn now what the first request would otherwise wait for."""
+        await self.door.refresh()
+
+    async def identify(self, shown: Sequence[str], address: str, passwords: Passwords) -> Caller:
+        return await self.door.identify(shown, address, passwords)
+
+    async def sign_in(self, kind: Kind, password: str = "") -> str:
+        """Gives a pass. The caller has checked the password, or is at the owner's terminal."""
+        return await self._database.write(issue, kind, "", password)
+
+    async def sign_out(self, shown: Sequence[str], passwords: Passwords) -> None:
+        await self.door.sign_out(shown, passwords)
+
+    async def carry_link(self, caller: Caller, visitor_id: str) -> str:
+        """A short-lived secret that opens this visitor's history on another device."""
+        return await self._database.write(carrying.make_link, caller, visitor_id)
+
+    async def follow_link(self, carried: str) -> str:
+        """Swap that secret, which works once, for the new device's own pass."""
+        return await self._database.write(carrying.follow_link, carried)
+
+    def is_invite_only(self) -> bool:
+        return self.door.invite_only
+
+    async def set_invite_only(self, on: bool) -> None:
+        await self.door.set_invite_only(on)
+
+    def note_refusal(self, visitor_id: str, error: ChatError) -> None:
+        self.refusals.note(visitor_id, error)
 
     async def invite(self, names: Sequence[str]) -> list[Link]:
         return await self._database.write(invites.invite, names)

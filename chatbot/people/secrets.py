@@ -31,5 +31,10 @@ def digest(secret: str, password: str = "") -> str:
     return sha256(f"{secret} {password}".encode(errors="replace")).hexdigest()
 
 
+def link_to(address: str, secret: str, page: str = "") -> str:
+    """The secret goes in the fragment, which a browser sends to no server, and so to no log."""
+    return f"{address.rstrip('/')}/{page}#{secret}"
+
+
 def kind_of(secret: str) -> str:
     return secret.partition(".")[0]

@@ -1,7 +1,6 @@
 """The app as a Blocks that is safe however it is launched: by the command, a Space or a script."""
 
 import asyncio
-import ipaddress
 import os
 import socket
 import threading
@@ -12,11 +11,15 @@ from typing import Any
 from starlette.middleware import Middleware
 
 from chatbot.errors import SetupError
-from chatbot.locales import say
 from chatbot.server.addresses import Proxies
+from chatbot.server.answers import Answers
 from chatbot.server.api import add_endpoints
+from chatbot.server.collecting import collecting_routes
+from chatbot.server.entry import Entry
 from chatbot.server.guard import Guard
+from chatbot.server.hosts import Hosts, is_loopback
 from chatbot.server.routes import all_routes
+from chatbot.server.shares import Shares
 from chatbot.server.terminal import limits_text
 from chatbot.server.tuning import tune, warm_up
 from chatbot.service import Service
@@ -46,11 +49,14 @@ class ChatApp(PlainBlocks):
         self._site = Site(temporary=self._on_space and self.service.info().on_own_disk)
         self._proxies = Proxies()
         self._reachable = False
+        self._shares = Shares(self.service, settings.memory_mb)
+        self._answers = Answers(self._shares, self.service.note_refusal)
+        self.service.on_erase(self._answers.forget)
         self._loop: asyncio.AbstractEventLoop | None = None
         with self:
             lay_out(self, self.service, self._site)
             add_endpoints(self.service)
-        self.queue(api_open=False, max_size=MAX_EVENTS, default_concurrency_limit=None)
+        self.queue_into(self._answers, MAX_EVENTS)
 
     def launch(self, **given: Any) -> Any:  # type: ignore[override]
         """A script may change the looks and add a login, but can take no safeguard away."""
@@ -66,16 +72,16 @@ class ChatApp(PlainBlocks):
             platform and hops is None,
             int(platform) if hops is None else hops,
         )
-        self._reachable = platform or not _is_loopback(host)
+        self._reachable = platform or not is_loopback(host)
+        public = platform or (self._reachable if self.settings.public is None else self.settings.public)
+        hosts = Hosts.of(public, [*self.settings.hosts, host], networked=self._reachable)
+        entry = Entry(self.settings, self.service, given.pop("auth", None))
         self.service.set_reachable(self._reachable)
         print(limits_text(self.service.info(), self.settings, self._site), flush=True)
 
         if share:
             print("Making a share link, which can take a minute...", flush=True)
 
-        if password := self.settings.password:
-            given["auth"] = self.settings.username, password.get_secret_value()
-            given.setdefault("auth_message", _login_note(self.settings.username))
         looks: dict[str, Any] = {
             "theme": theme(),
             "footer_links": [],
@@ -97,9 +103,17 @@ class ChatApp(PlainBlocks):
             "state_session_capacity": REMEMBERED_TABS,
             "app_kwargs": theirs
             | {
-                "routes": all_routes(self.service),
+                "routes": [*all_routes(self.service), *collecting_routes(self.service, self._answers)],
                 "middleware": [
-                    Middleware(Guard, self._proxies, self._found_proxy),
+                    Middleware(
+                        Guard,
+                        hosts,
+                        self._proxies,
+                        entry,
+                        self._shares,
+                        self.service.note_refusal,
+                        self._found_proxy,
+                    ),
                     *theirs.get("middleware", ()),
                 ],
                 "lifespan": self._lifespan,
@@ -126,9 +140,12 @@ class ChatApp(PlainBlocks):
     @asynccontextmanager
     async def _lifespan(self, _app: object) -> AsyncIterator[None]:
         self._loop = asyncio.get_running_loop()
+        await self.service.open_door()
         await self.service.start_tidying()
+        expiring = asyncio.create_task(self._answers.keep_expiring())
         threading.Thread(target=warm_up, args=[self.service], name="warm-up", daemon=True).start()
         yield
+        expiring.cancel()
         await self.service.close()
 
     def _found_proxy(self) -> None:
@@ -144,19 +161,6 @@ class ChatApp(PlainBlocks):
                 sep="\n",
                 flush=True,
             )
-
-
-def _login_note(username: str) -> str:
-    """In both languages, since nothing is known of the visitor yet. A chosen user name is kept secret."""
-    entry = "page.login_guest" if username == Settings.model_fields["username"].default else "page.login"
-    return f"{say(entry, 'en')}<br>{say(entry, 'zh')}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _port_from_environment() -> int:

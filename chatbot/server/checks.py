@@ -1,4 +1,4 @@
-"""What every route of the page checks before its handler runs."""
+"""What every route checks before its handler runs. The guard has already decided who is let in."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -8,31 +8,47 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from chatbot.errors import ChatError
+from chatbot.errors import ChatError, OverloadError
 from chatbot.locales import Language, preferred_language
 from chatbot.records import Visitor
+from chatbot.server.guard import refused
+from chatbot.server.shares import Work
 from chatbot.ui.gradio_internals import is_signed_in
 from chatbot.ui.tab import session_id_of
 
 Handler = Callable[[Request, str, Visitor, Language], Awaitable[Response]]
 
 
-def page_route(name: str, handler: Handler) -> Route:
-    """POST /page/NAME. The handler is given the session id, the visitor and their language."""
+def plain_route(
+    path: str, handler: Callable[[Request, Language], Awaitable[Response]], method: str = "POST"
+) -> Route:
+    """A refusal becomes its sentence, in the caller's language."""
 
     async def endpoint(request: Request) -> Response:
         if not await is_signed_in(request):
             return JSONResponse({"detail": "Not authenticated"}, 401)
         language = preferred_language(request.headers)
         try:
-            session_id, token = (
-                session_id_of(request.headers.get(header)) for header in ("x-session", "x-visitor")
-            )
-            return await handler(request, session_id, Visitor.of(token, request.state.address), language)
+            return await handler(request, language)
+        except OverloadError:
+            raise  # the guard logs it
         except ChatError as error:
-            return JSONResponse({"detail": error.sentence(language)}, 400)
+            return refused(error, language)
 
-    return Route(f"/page/{name}", endpoint, methods=["POST"])
+    return Route(path, endpoint, methods=[method])
+
+
+def page_route(name: str, handler: Handler, rate: Work | None = None) -> Route:
+    """POST /page/NAME. The handler is given the session id, the visitor and their language."""
+
+    async def endpoint(request: Request, language: Language) -> Response:
+        session_id, token = (session_id_of(request.headers.get(each)) for each in ("x-session", "x-visitor"))
+        visitor = request.state.caller.visitor(token)
+        if rate:
+            request.state.shares.count(rate, visitor)
+        return await handler(request, session_id, visitor, language)
+
+    return plain_route(f"/page/{name}", endpoint)
 
 
 async def fields(request: Request, **kinds: Any) -> dict[str, Any]:

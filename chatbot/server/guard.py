@@ -1,25 +1,32 @@
-"""In front of every request: only needed routes, bounded bodies, and a page that loads nothing remote."""
+"""In front of every request: a known host, a needed route, a caller who is let in, and bounded bodies."""
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from chatbot.files.attachments import MAX_UPLOAD_BYTES
-from chatbot.locales import preferred_language, say
+from chatbot.errors import ChatError, OverloadError, StoreError
+from chatbot.locales import Language, preferred_language
 from chatbot.server.addresses import Proxies
-from chatbot.ui.gradio_internals import NEEDED_ROUTES
+from chatbot.server.bodies import Incoming, Outgoing, StalledError, TooLargeError
+from chatbot.server.entry import Entry, NotLetInError
+from chatbot.server.hosts import Hosts, came_from_outside
+from chatbot.server.memory import Hold
+from chatbot.server.shares import Shares
+from chatbot.ui.gradio_internals import CALLED_ROUTES, STATIC_ROUTES
 
-MAX_JSON_BYTES = 20_000_000
-MAX_JSON_VALUES = 2_000_000  # parsed, a body of tiny values takes many times its size
-MAX_FORM_BYTES = 10_000
-
-_OUR_ROUTES = re.compile(r"/(favicon\.ico|health|page/\w+)")
-_LOCAL_HOST = re.compile(r"([\w.-]+\.)?localhost|127(\.\d+){3}|\[::1\]|0\.0\.0\.0")
-_PROXY_HEADERS = ("x-forwarded-for", "x-forwarded-host", "x-real-ip", "forwarded")
+# The empty page is for anyone: it cannot send a pass until its script has loaded.
+_STATIC = re.compile(rf"/(favicon\.ico|health)|{STATIC_ROUTES.pattern}")
+_DOOR = re.compile(r"/(login/?|logout|door/\w+|owner(/\w+)?)")
+_INSIDE = re.compile(rf"/page/\w+|{CALLED_ROUTES.pattern}")
+_STATUSES = {NotLetInError: 401, TooLargeError: 413, OverloadError: 429}
 # Gradio needs inline and evaluated scripts. There is no frame-ancestors, so the Hub can embed the page.
 _POLICY = (
     "default-src 'self'; script-src 'self' 'unsafe-inline' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; "
@@ -28,58 +35,80 @@ _POLICY = (
 )
 
 
+@dataclass(frozen=True, slots=True)
 class Guard:
-    def __init__(self, app: ASGIApp, proxies: Proxies, on_proxied: Callable[[], None]) -> None:
-        self._app = app
-        self._proxies = proxies
-        self._on_proxied = on_proxied
+    """Gives a route `request.state.caller`, `.hold`, `.shares`, `.entry` and `.address`."""
+
+    app: ASGIApp
+    hosts: Hosts
+    proxies: Proxies
+    entry: Entry
+    shares: Shares
+    on_refusal: Callable[[str, ChatError], None]
+    on_proxied: Callable[[], None]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        headers = Headers(scope=scope)
+            return await self.app(scope, receive, send)
+        request = HTTPConnection(scope)
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
-        if not (_OUR_ROUTES.fullmatch(path) or NEEDED_ROUTES.fullmatch(path)):
-            return await JSONResponse({"detail": "Not Found"}, 404)(scope, receive, send)
-        host = re.sub(r":\d+$", "", headers.get("host", "localhost"))
-        if any(name in headers for name in _PROXY_HEADERS) or not _LOCAL_HOST.fullmatch(host):
-            self._on_proxied()
-        peer = scope["client"][0] if scope.get("client") else ""
-        scope.setdefault("state", {})["address"] = self._proxies.address(
-            peer, headers.getlist("x-forwarded-for")
-        )
+        send = partial(_with_policy, send, path)
+        if (stranger := self.hosts.stranger(request.headers)) is not None:
+            error = ChatError("door.unknown_host", host=re.sub(r"[^\w.:\[\]-]", "?", stranger[:100]))
+            self.on_refusal("", error)
+            return await refused(error, preferred_language(request.headers), 403)(scope, receive, send)
+        if came_from_outside(request.headers):
+            self.on_proxied()
+        if _STATIC.fullmatch(path):
+            await self.app(scope, receive, send)
+        elif _DOOR.fullmatch(path) or _INSIDE.fullmatch(path):
+            await self._admit(request, path, receive, send)
+        else:
+            await JSONResponse({"detail": "Not Found"}, 404)(scope, receive, send)
 
-        upload = path in ("/page/attach", "/page/import")
-        most = MAX_UPLOAD_BYTES if upload else MAX_FORM_BYTES if path.startswith("/login") else MAX_JSON_BYTES
-        size = values = 0
+    async def _admit(self, request: HTTPConnection, path: str, receive: Receive, send: Send) -> None:
+        state, headers, language = request.state, request.headers, preferred_language(request.headers)
+        peer = request.client.host if request.client else ""
+        state.address = self.proxies.address(peer, headers.getlist("x-forwarded-for"))
+        state.entry, state.shares = self.entry, self.shares
+        try:
+            caller = state.caller = await self.entry.identify(request, state.address)
+        except StoreError as error:
+            return await refused(error, language, 503)(request.scope, receive, send)
+        hold = state.hold = Hold(self.shares.memory, caller.party)
+        incoming = Incoming.of(path, receive, hold, self.shares.is_public())
 
-        def refusal() -> str:
-            megabytes = MAX_UPLOAD_BYTES // 2**20 if upload else MAX_JSON_BYTES // 10**6
-            key = "service.body_too_large" if size > most else "service.too_many_values"
-            return say(key, preferred_language(headers), megabytes=megabytes)
+        async def checked() -> Message:
+            try:
+                return await incoming()
+            except ChatError as error:  # FastAPI would call any other error a fault in the body
+                self.on_refusal(caller.visitor_id, error)
+                raise HTTPException(_STATUSES.get(type(error), 400), error.sentence(language)) from None
 
-        async def counted() -> Message:
-            nonlocal size, values
-            message = await receive()
-            body = message.get("body", b"")
-            size += len(body)
-            values += 0 if upload else sum(map(body.count, (b"[", b"{", b",")))
-            if size > most or values > MAX_JSON_VALUES:
-                raise HTTPException(413, refusal())
-            return message
+        try:
+            if _INSIDE.fullmatch(path) and (refusal := self.entry.refusal(caller)):
+                raise refusal
+            if (declared := headers.get("content-length", "")).isdigit():
+                incoming.require(int(declared))
+            with suppress(StalledError):  # the server then closes the connection
+                await self.app(request.scope, checked, Outgoing(send, hold))
+        except (NotLetInError, TooLargeError, OverloadError) as error:
+            self.on_refusal(caller.visitor_id, error)
+            await refused(error, language)(request.scope, receive, send)
+        finally:
+            hold.release()
 
-        async def with_policy(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                added = MutableHeaders(scope=message)
-                added["Content-Security-Policy"] = _POLICY
-                added["X-Content-Type-Options"] = "nosniff"
-                if (
-                    path.startswith("/assets/") and message["status"] == 200
-                ):  # their names change with their content
-                    added["Cache-Control"] = "public, max-age=31536000, immutable"
-            await send(message)
 
-        if (declared := headers.get("content-length", "")).isdigit() and int(declared) > most:
-            size = int(declared)
-            return await JSONResponse({"detail": refusal()}, 413)(scope, receive, send)
-        await self._app(scope, counted, with_policy)
+def refused(error: ChatError, language: Language, status: int = 400) -> Response:
+    wait = {"Retry-After": str(error.values.get("seconds", 5))} if isinstance(error, OverloadError) else None
+    return JSONResponse({"detail": error.sentence(language)}, _STATUSES.get(type(error), status), wait)
+
+
+async def _with_policy(send: Send, path: str, message: Message) -> None:
+    if message["type"] == "http.response.start":
+        added = MutableHeaders(scope=message)
+        added["Content-Security-Policy"] = _POLICY
+        added["X-Content-Type-Options"] = "nosniff"
+        if path.startswith("/assets/") and message["status"] == 200:  # their names change with their content
+            added["Cache-Control"] = "public, max-age=31536000, immutable"
+    await send(message)

@@ -6,24 +6,140 @@ tests/ui/test_gradio_internals.py fails when an upgrade breaks any of them.
 import os
 import re
 import sys
+from dataclasses import dataclass
 from enum import Enum
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Protocol
 
 import gradio as gr
 from gradio import utils
+from gradio.queueing import Event, Queue
+from gradio.routes import ORJSONResponse
+from gradio.server_messages import (
+    CloseStreamMessage,
+    HeartbeatMessage,
+    ProcessCompletedMessage,
+    UnexpectedErrorMessage,
+)
 from starlette.requests import Request
 
 from chatbot.errors import SetupError
 
 LATEX_MARKER = "%%%LATEX"  # what the Chatbot puts in the place of a formula while it parses Markdown
 # Gradio also serves files, relays URLs, takes uploads and shares component values. None of that is listed.
-NEEDED_ROUTES = re.compile(
-    r"/(|config/?|theme\.css|manifest\.json|robots\.txt|login/?|logout"
-    r"|(assets|static|svelte)/.+"
-    r"|gradio_api/(info/?|openapi\.json|queue/(join|data)|call/[\w/-]+|heartbeat/[\w-]+"
-    r"|cancel|reset/?|app_id/?|user/?|login_check/?|startup-events))"
+STATIC_ROUTES = re.compile(
+    r"/(|theme\.css|manifest\.json|robots\.txt|(assets|static|svelte)/.+|gradio_api/(app_id/?|startup-events))"
 )
+CALLED_ROUTES = re.compile(
+    r"/config/?|/gradio_api/(info/?|openapi\.json|queue/(join|data)|call/[\w/-]+|heartbeat/[\w-]+"
+    r"|cancel|reset/?|user/?|login_check/?)"
+)
+STREAM_PATH, CANCEL_PATH = "/gradio_api/queue/data", "/gradio_api/cancel"
+PLAIN_PATHS = ("/gradio_api/call/{api_name}/{event_id}", "/gradio_api/call/v2/{api_name}/{event_id}")
+MAX_KEY_CHARS = 100
+PLAIN_BACKLOG = 200
+
+
+class Outbox(Protocol):
+    """Where `HandingQueue` puts each call's frames."""
+
+    def admit(self, request: Request) -> None:
+        """Raises if the call may not be queued."""
+
+    def begin(self, key: str, call_id: str, request: Request) -> None: ...
+
+    def backlog(self, call_id: str) -> int | None:
+        """How many frames wait. None once the call has ended or was given up."""
+
+    def put(self, call_id: str, frame: bytes, last: bool) -> str | None:
+        """Gives a sentence if the frame is refused."""
+
+    def cut_short(self, call_id: str, frame: bytes) -> None:
+        """End a call with a small frame, which is never refused."""
+
+    def done(self, request: Request) -> None:
+        """Its handler has returned."""
+
+
+@dataclass(frozen=True, slots=True)
+class Framing:
+    """Gradio's two kinds of event stream: the plain one of /call, and the one that its clients read."""
+
+    plain: bool
+
+    @classmethod
+    def of(cls, request: Request) -> "Framing":
+        return cls(plain=not request.scope["path"].endswith("/queue/join"))
+
+    def frame(self, message: Any) -> bytes:
+        """Empty for what the plain stream leaves out."""
+        if not self.plain:
+            return b"data: %b\n\n" % ORJSONResponse._render(dict(message))
+        if not hasattr(message, "output"):
+            return b""
+        name = b"complete" if isinstance(message, ProcessCompletedMessage) else b"generating"
+        data = ORJSONResponse._render(message.output.get("data") if message.success else message.output)
+        for separator in "\x85\u2028\u2029":  # some clients end a line at these
+            data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
+        return b"event: %b\ndata: %b\n\n" % (name if message.success else b"error", data)
+
+    def ended(self, call_id: str | None, fault: str | None = None) -> bytes:
+        output = {"error": fault} if fault else {}
+        return self.frame(ProcessCompletedMessage(event_id=call_id, output=output, success=not fault))
+
+    def missing(self, sentence: str) -> bytes:
+        unknown = UnexpectedErrorMessage(message=sentence, session_not_found=True)
+        return self.ended(None, sentence) if self.plain else self.frame(unknown)
+
+    def silence(self) -> bytes:
+        return b"event: heartbeat\ndata: null\n\n" if self.plain else self.frame(HeartbeatMessage())
+
+    def closing(self) -> bytes:
+        return self.frame(CloseStreamMessage())
+
+
+class HandingQueue(Queue):
+    """Hands each frame to an outbox, as bytes.
+
+    Gradio's own keeps the answers of the last 2,000 callers, of any size and for good, and forgets the
+    oldest even while it is being read.
+    """
+
+    outbox: Outbox
+
+    async def push(self, body: Any, request: Any, username: str | None) -> Any:
+        if len(body.session_hash or "") > MAX_KEY_CHARS:
+            return False, "The session hash is too long.", "error"
+        self.outbox.admit(request)
+        queued, call_id, state = await super().push(body, request, username)
+        if queued:
+            self.pending_messages_per_session.pop(body.session_hash, None)
+            self.pending_event_ids_session.pop(body.session_hash, None)
+            self.outbox.begin(body.session_hash, str(call_id), request)
+        return queued, call_id, state
+
+    def broadcast_estimations(self, concurrency_id: str, after: int | None = None) -> None:
+        """A call starts at once, so it has no place in a line to be told."""
+
+    def send_message(self, event: Event, event_message: Any) -> None:
+        backlog, framing = self.outbox.backlog(event._id), Framing.of(event.request)
+        last = isinstance(event_message, ProcessCompletedMessage)
+        if backlog is None:
+            event.alive = False
+        elif last or not framing.plain or backlog < PLAIN_BACKLOG:  # a plain frame repeats all before it
+            event_message.event_id = event._id
+            if (frame := framing.frame(event_message)) and (fault := self.outbox.put(event._id, frame, last)):
+                self.outbox.cut_short(event._id, framing.ended(event._id, fault))
+                event.alive = False
+
+    async def process_events(self, events: list[Event], *rest: Any) -> None:
+        [event] = events
+        try:
+            await super().process_events(events, *rest)
+        finally:
+            if self.outbox.backlog(event._id) is not None:
+                self.outbox.cut_short(event._id, Framing.of(event.request).ended(event._id, "Error"))
+            self.outbox.done(event.request)
 
 
 class PlainBlocks(gr.Blocks):
@@ -42,6 +158,11 @@ class PlainBlocks(gr.Blocks):
         """`gr.mount_gradio_app` sets this, and would serve the app without its guard, password or budgets."""
         if path is not None:
             raise SetupError("Metered Chat cannot be mounted in another app; launch it behind a proxy.")
+
+    def queue_into(self, outbox: Outbox, most: int) -> None:
+        self.queue(api_open=False, max_size=most, default_concurrency_limit=None)
+        self._queue.__class__ = HandingQueue  # `queue` makes it, with no way to name a class
+        self._queue.outbox = outbox  # type: ignore[attr-defined]
 
     def get_config_file(self) -> Any:
         # Each tab would hold a connection open for its `gr.State`, and a browser allows a host only six.
@@ -67,7 +188,7 @@ class PlainBlocks(gr.Blocks):
 
 
 async def is_signed_in(request: Request) -> bool:
-    """True for everyone when there is no password."""
+    """True for everyone, unless a script gave `launch` an `auth_dependency`."""
     return bool(await request.app.is_authenticated(request))
 
 

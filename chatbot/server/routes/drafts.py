@@ -19,18 +19,21 @@ from chatbot.ui.views.draft import draft_line
 def routes(service: Service) -> list[Route]:
     async def draft(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await fields(request, text=str, replaces=int | None)
-        priced = await service.draft(session_id, visitor, given["text"], given.get("replaces"))
+        async with request.state.shares.costly("draft", request, session_id, visitor):
+            priced = await service.draft(session_id, visitor, given["text"], given.get("replaces"))
         # An empty box comes first, which leaves time to index old turns before the question is typed.
-        prepare = None if given["text"] else BackgroundTask(warm, session_id)
+        prepare = None if given["text"] else BackgroundTask(warm, request, session_id)
         return JSONResponse(draft_line(priced, given["text"], language), background=prepare)
 
-    async def warm(session_id: str) -> None:
+    async def warm(request: Request, session_id: str) -> None:
         with suppress(StoreError):
-            await service.prepare_recall(session_id)
+            async with request.state.shares.lane(request):
+                await service.prepare_recall(session_id)
 
     async def exact(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await fields(request, text=str, replaces=int | None)
-        shown = await service.preview(session_id, given["text"], given.get("replaces"), must_fit=False)
+        async with request.state.shares.costly("draft", request, session_id, visitor):
+            shown = await service.preview(session_id, given["text"], given.get("replaces"), must_fit=False)
         return JSONResponse({"text": json.dumps(shown.body, ensure_ascii=False, indent=2)})
 
     async def message(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:

@@ -1,0 +1,36 @@
+"""The routes at which a queued call's answer is collected or given up. They take the place of Gradio's."""
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from chatbot.locales import Language, say
+from chatbot.server.answers import Answers
+from chatbot.server.checks import fields, plain_route
+from chatbot.service import Service
+from chatbot.ui.gradio_internals import CANCEL_PATH, PLAIN_PATHS, STREAM_PATH, Framing
+
+STREAM = "text/event-stream"
+
+
+def collecting_routes(service: Service, answers: Answers) -> list[Route]:
+    async def collect(request: Request, language: Language) -> Response:
+        call_id = request.path_params.get("event_id")
+        framing = Framing(plain=call_id is not None)
+        box = answers.find(call_id or request.query_params.get("session_hash", ""))
+        # Another replica, or a command, may have deleted a session while its text waited here.
+        for session_id in [each for each, stored in box.sessions.items() if stored] if box else ():
+            if not await service.exists(session_id):
+                answers.forget([session_id])
+        if box is None or answers.find(box.key) is not box:
+            return Response(framing.missing(say("door.answer_gone", language)), media_type=STREAM)
+        return StreamingResponse(
+            answers.collect(box, framing.silence(), framing.closing()), media_type=STREAM
+        )
+
+    async def cancel(request: Request, language: Language) -> Response:
+        answers.cancel((await fields(request, event_id=str))["event_id"])
+        return JSONResponse({"success": True})
+
+    collecting = [plain_route(path, collect, "GET") for path in (STREAM_PATH, *PLAIN_PATHS)]
+    return [*collecting, plain_route(CANCEL_PATH, cancel)]

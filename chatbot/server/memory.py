@@ -1,0 +1,74 @@
+"""Counts the bytes that requests and their answers hold, for each party and in all."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from chatbot.errors import OverloadError
+
+MB = 1_000_000
+SMALL_BYTES = MB  # a hold up to this size, such as a chat's, may use the part that larger ones must leave
+LARGE_PART = 0.9
+PARTY_PART = 0.75
+
+
+class Memory:
+    """Belongs to the event loop."""
+
+    def __init__(self, megabytes: int, public: Callable[[], bool]) -> None:
+        self._total = megabytes * MB
+        self._public = public
+        self.held: Counter[str] = Counter()
+        self.held_in_all = 0
+        # Drops something that can be done without, this party's or (None) anyone's. False if nothing is left.
+        self.reclaim: Callable[[str | None], bool] = lambda _: False
+
+    def take(self, hold: "Hold", size: int) -> None:
+        wanted, public = hold.size + size, self._public()
+        total = self._total * (1 if wanted <= SMALL_BYTES else LARGE_PART)
+        share = total * (PARTY_PART if public else 1)
+        if wanted > share:
+            if public:
+                raise OverloadError("door.too_large", megabytes=round(share / MB))
+            # The owner's own large chat is served, but alone.
+            total = share = wanted + self._total * (1 - LARGE_PART)
+        while self.held[hold.party] + size > share:
+            if not self.reclaim(hold.party):
+                raise OverloadError("door.memory_visitor")
+        while self.held_in_all + size > total:
+            if not self.reclaim(None):
+                raise OverloadError("door.memory_app")
+        self.change(hold, size)
+
+    def change(self, hold: "Hold", size: int) -> None:
+        hold.size += size
+        self.held_in_all += size
+        self.held[hold.party] += size
+        if not self.held[hold.party]:
+            del self.held[hold.party]
+
+
+class Hold:
+    """What one request or answer has claimed."""
+
+    def __init__(self, memory: Memory, party: str) -> None:
+        self._memory = memory
+        self.party = party
+        self.size = 0
+        self.session_id = ""  # whose text the answer holds, so that it goes when that is deleted
+        self.stored = False  # that session existed when it was read
+
+    def grow(self, size: int) -> None:
+        """Claim before the memory is used. Raises OverloadError if there is no room."""
+        self._memory.take(self, size)
+
+    def shrink(self, size: int) -> None:
+        self._memory.change(self, -min(size, self.size))
+
+    def release(self) -> None:
+        self.shrink(self.size)
+
+    def handed_on(self, size: int) -> "Hold":
+        """This much of the claim, for something that outlives its request."""
+        heir = Hold(self._memory, self.party)
+        heir.size, self.size = size, self.size - size
+        return heir

@@ -1,0 +1,54 @@
+"""Each caller's share of this process: memory, worker threads, and how often they may ask for costly work."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Literal
+
+from chatbot.billing.budget import VISITORS_PER_ADDRESS
+from chatbot.errors import OverloadError
+from chatbot.people.lanes import Lanes
+from chatbot.records import Visitor
+from chatbot.server.memory import Memory
+from chatbot.server.rates import Rate
+from chatbot.service import Service
+
+Work = Literal["draft", "preview", "history", "export", "link"]
+
+A_MINUTE: dict[Work, int] = {"draft": 1_200, "preview": 120, "history": 120, "export": 30, "link": 10}
+# The most memory that reading a whole session takes, for each byte that it counts as stored.
+WEIGHTS: dict[Work, float] = {"history": 3, "export": 5}
+
+
+class Shares:
+    def __init__(self, service: Service, megabytes: int) -> None:
+        self._service = service
+        self.memory = Memory(megabytes, self.is_public)
+        self._rate = Rate(60)
+        self._lanes = Lanes(each=2, in_all=4)  # of the store's eight threads
+
+    def is_public(self) -> bool:
+        return self._service.info().limits.public
+
+    def count(self, work: Work, visitor: Visitor) -> None:
+        bursts = {f"{work} {visitor.id}": A_MINUTE[work]}
+        if visitor.address:
+            bursts[f"{work} {visitor.address}"] = A_MINUTE[work] * VISITORS_PER_ADDRESS
+        if self.is_public() and (seconds := self._rate.take(bursts)):
+            raise OverloadError("door.too_often", seconds=seconds)
+
+    @asynccontextmanager
+    async def costly(
+        self, work: Work, request: Any, session_id: str, visitor: Visitor
+    ) -> AsyncIterator[None]:
+        """Counts the work, claims its memory and waits for a thread. `request` is Starlette's or Gradio's."""
+        hold = request.state.hold
+        self.count(work, visitor)
+        if work in WEIGHTS:
+            stored = await self._service.stored_bytes(session_id)
+            hold.stored = bool(stored)
+            hold.grow(round(stored * WEIGHTS[work]))
+        async with self.lane(request):
+            yield
+
+    def lane(self, request: Any) -> AbstractAsyncContextManager[None]:
+        return self._lanes.taken(request.state.hold.party)
