@@ -8,7 +8,6 @@ app, model, _ = serving(public="true", password="sesame", visitor_daily_tokens=1
 
 
 def log_in(page, password):
-    page.tab.get_by_label("username").fill("guest")
     page.tab.get_by_label("password").fill(password)
     page.tab.keyboard.press("Enter")
 
@@ -23,7 +22,7 @@ def page(browser, app, model):
 
 def test_only_the_password_opens_the_page(page):
     log_in(page, "wrong")
-    expect(page.tab.get_by_text("Incorrect Credentials")).to_be_visible()
+    expect(page.tab.get_by_text("That password is wrong")).to_be_visible()
     log_in(page, "sesame")
     expect(page.badge).to_be_visible()
     assert page.priced("Hi") > 0
