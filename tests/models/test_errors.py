@@ -8,7 +8,7 @@ from string import Formatter
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from chatbot.errors import RetryableError
+from chatbot.errors import ModelGoneError, RetryableError, ServerTooLongError
 from chatbot.locales import entries
 from chatbot.models.catalogue import Catalogue
 from tests.support.providers import KEY, ask, hosted
@@ -203,3 +203,50 @@ def test_both_languages_use_the_same_fields():
     for entry in entries("models").values():
         en, zh = ({part[1] for part in Formatter().parse(entry[key])} - {None} for key in ("en", "zh"))
         assert en == zh
+
+
+@pytest.mark.parametrize(
+    ("said", "window"),
+    [
+        ({"type": "exceed_context_size_error", "n_prompt_tokens": 2000, "n_ctx": 1024}, 1024),
+        ("request (2000 tokens) exceeds the available context size (1024 tokens)", 1024),
+        ("This model's maximum context length is 8,192 tokens. However, you requested 9000 tokens", 8192),
+        ("Range of input length should be [1, 30720]", 30720),
+        ("prompt is too long: 210000 tokens > 200000 maximum", 200_000),
+        (
+            "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).",
+            1_048_576,
+        ),
+        ("Your request exceeded model token limit: 262144 (requested: 300000)", 262_144),
+        ("Prompt contains 40000 tokens, too large for model with 32768 maximum context length", 32768),
+        ("The model is loaded with context length of only 4096 tokens", 4096),
+        ("The input (9000 tokens) is longer than the model's context length (8192 tokens).", 8192),
+        ("Input tokens exceed the configured limit of 272000 tokens.", 272_000),
+        ("`inputs` tokens + `max_new_tokens` must be <= 4096. Given: 5000 `inputs` tokens", 4096),
+        ("Current length is 9000 while limit is 8192", 8192),
+        ("The prompt (length 5000) is longer than the maximum model length of 4096.", 4096),
+        ("string too long. Expected a string with maximum length 1048576", None),
+        ("Prompt 超长", None),
+    ],
+)
+def test_too_long_in_any_words_gives_the_window_that_it_names(server, said, window):
+    body = {"error": said if isinstance(said, dict) else {"message": said}}
+    server.script(Reply(status=400, raw=json.dumps(body).encode(), headers=JSON))
+    error = ask(hosted(server, "openai", api_key=KEY)).error
+    assert (type(error), error.window, len(server.requests)) == (ServerTooLongError, window, 1)
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "gone"),
+    [
+        (404, 'model "llama9" not found, try pulling it first', True),
+        (400, "The model `old` has been decommissioned and is no longer supported.", True),
+        (400, "Model Not Exist", True),
+        (410, "Gone", True),
+        (404, "404 page not found", False),
+        (400, "`top_k` is deprecated for this model.", False),
+    ],
+)
+def test_a_model_that_is_gone_is_told_from_a_wrong_address(server, status, said, gone):
+    server.script(Reply(status=status, raw=said.encode()))
+    assert isinstance(ask(hosted(server, "openai", api_key=KEY)).error, ModelGoneError) == gone

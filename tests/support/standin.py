@@ -160,6 +160,9 @@ class StandIn:
         try:
             await response.prepare(request)
             await response.write(frames.opening())
+            for _ in range(reply.pauses):
+                await response.write(reply.keep_alive)
+                await asyncio.sleep(0.05)
             while True:
                 while reply.gate and sent == reply.gate[0] and not reply.gate[1].is_set():  # noqa: ASYNC110
                     await asyncio.sleep(0.005)

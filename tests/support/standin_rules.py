@@ -89,7 +89,7 @@ def objection(messages):
     waiting = []
     for position, message in enumerate(messages):
         role = message.get("role")
-        if role not in ("system", "user", "assistant", "tool"):
+        if role not in ("system", "developer", "user", "assistant", "tool"):
             return f"Unknown role {role!r}."
         if role == "system" and position:
             return "System message must be at the beginning."
