@@ -5,7 +5,7 @@ The owner's file comes first, then catalogue.toml, then the generated table in p
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -97,9 +97,14 @@ class Catalogue:
 
     def offered(self, region: DashScopeRegion) -> list[str]:
         """DashScope's models that are not withdrawn there, without their snapshots."""
-        sold = (name for name, row in self._rows.items() if row["prices"].keys() & MARKETS[region].keys())
-        names = (name for name in sold if not SNAPSHOT.search(name))
-        return [name for name in names if (self.spec(name).retires(region) or date.max) > date.today()]
+
+        def current(name: str, sold: Collection[str]) -> bool:
+            # With no list price of its own there, it is taken to follow Singapore.
+            listed: DashScopeRegion = region if "global" in sold else "singapore"
+            return (self.spec(name).retires(listed) or date.max) > date.today()
+
+        rows = ((name, row["prices"].keys() - {"any"}) for name, row in self._rows.items())
+        return [name for name, sold in rows if sold and not SNAPSHOT.search(name) and current(name, sold)]
 
     def own_price(self, name: str, region: DashScopeRegion | None = None) -> Price | None:
         """The price that the owner's file gives."""

@@ -1,19 +1,24 @@
 """How one server wants requests for one model. The catalogue starts it, and the server teaches more."""
 
-from typing import Literal
+import json
+from decimal import Decimal
+from typing import Literal, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from chatbot.records import JsonObject
 
 # A stored call's key for what the server put on the "call", its "function" and, with the first, the "message"
 ATTACHED = "attached"
 
+LimitField = Literal["max_tokens", "max_completion_tokens"]
+LIMIT_FIELDS = get_args(LimitField)
+
 
 class Dialect(BaseModel, extra="forbid"):
     """The defaults are what most OpenAI-compatible servers take."""
 
-    limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    limit_field: LimitField = "max_tokens"
     most_output: int | None = None  # it refuses a larger limit
     budget_field: str | None = None  # bounds thinking, which the limit then leaves out
     thinking_on: JsonObject = {}  # request fields
@@ -31,6 +36,16 @@ class Dialect(BaseModel, extra="forbid"):
     thinks: bool = False  # the model reasons even with thinking off
     opens_think: bool = False  # its template writes <think>, so only </think> arrives
     slow_start: bool = False  # it may be silent for long while it loads a model or reads a prompt
+
+    @field_validator("thinking_on", "thinking_off", "with_tools")
+    @classmethod
+    def _check_fields(cls, fields: JsonObject) -> JsonObject:
+        if fields.keys() & {*LIMIT_FIELDS, "n", "model", "messages"}:
+            raise ValueError("must leave the model, the messages and the reply limit alone")
+        # A catalogue's fractions are read as Decimal, which no request can carry.
+        return json.loads(
+            json.dumps(fields, default=lambda v: float(v) if isinstance(v, Decimal) else str(v))
+        )
 
     @property
     def switchable(self) -> bool:

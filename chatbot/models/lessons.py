@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from chatbot.models.dialect import Dialect
+from chatbot.models.dialect import LIMIT_FIELDS, Dialect
 from chatbot.models.server_errors import Cause, Fault
 from chatbot.records import JsonObject
 
 Lesson = dict[str, Any]  # fields of a Dialect
 
-LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 EFFORTS = ("none", "minimal", "low", "medium", "high")
 LEAST_LIMIT = 256  # a smaller number in a refusal is not a model's largest reply
 

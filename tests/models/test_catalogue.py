@@ -1,5 +1,7 @@
 """Looking a model up, and the owner's file over the shipped one."""
 
+import json
+from datetime import date
 from decimal import Decimal
 
 import pytest
@@ -122,6 +124,13 @@ def test_the_owners_price_for_any_server_beats_a_list_price(load):
         ("models.a.prices.any = { currency = 'USD', input = 1 }", "output"),
         ("models.a.prices.any = { currency = 'USD', tiers = [] }", "rising up_to"),
         ("models.a.prices.any = { currency = 'USD', up_to = 9, input = 1, output = 1 }", "rising up_to"),
+        ("[servers.a]", "servers.a.base_url"),
+        ("[servers.a]\nbase_url = 'localhost:8080'", "servers.a.base_url: must be an http"),
+        ("[servers.a]\nbase_url = 'http://h'\nkey_env = 'sk-secret'", "not the key itself"),
+        ("[servers.a]\nbase_url = 'http://h'\ndialect = 'x'", "servers.a.dialect: must be one of dashscope"),
+        ("[servers.'a@b']\nbase_url = 'http://h'", "letters, digits"),
+        ("models.a.dialect.omit = ['max_tokens']", "models.a.dialect.omit"),
+        ("models.a.dialect.thinking_off.max_tokens = 9", "reply limit"),
         ("\n[models.a\n", "line 2"),
     ],
 )
@@ -129,6 +138,35 @@ def test_a_fault_names_the_setting_and_the_entry(load, text, named):
     with pytest.raises(SetupError, match=r"^CHATBOT_CATALOGUE: [^\n]*$") as fault:
         load(text)
     assert named in str(fault.value)
+
+
+def test_a_model_on_a_named_server_may_have_an_entry_of_its_own(load):
+    catalogue = load("""
+        servers.work = { base_url = "https://llm.test/v1", key_env = "WORK_KEY" }
+        [models."gpt-4o@work"]
+        prices.any = { currency = "CNY", input = 1, output = 1 }
+        dialect = { system_role = "user", with_tools.top_p = 0.5 }
+    """)
+    assert catalogue.servers["work"].key_env == "WORK_KEY"
+    assert [catalogue.price(name, None).currency for name in ("gpt-4o@work", "gpt-4o")] == ["CNY", "USD"]
+    assert catalogue.spec("gpt-4o@work").max_input == 128_000
+    dialect = catalogue.dialect("gpt-4o@work", "https://llm.test/v1", "openai")
+    assert (dialect.system_role, dialect.limit_field) == ("user", "max_completion_tokens")
+    assert json.dumps(dialect.with_tools) == '{"top_p": 0.5}'
+
+
+def test_retirement_goes_by_region():
+    spec = Catalogue().spec("qwen-plus")
+    assert [spec.retires(region) for region in ("virginia", "beijing", None)] == [
+        date(2027, 3, 1),
+        None,
+        None,
+    ]
+    assert (spec.vision, spec.successor, Catalogue().spec(spec.successor).vision) == (
+        False,
+        "qwen3.7-plus",
+        True,
+    )
 
 
 def test_a_file_that_cannot_be_read_is_named(load, tmp_path):

@@ -25,12 +25,38 @@ CATALOGUE = Catalogue()
         ("qwen-plus-2025-07-28", "singapore", (1000, 500), "0.001", "USD"),
         ("qwen-max", "singapore", (1000, 500, 0, True), "0.0048", "USD"),
         ("qwen3.8-flash", "beijing", (1000, 0, 1000), "0.0001", "CNY"),
+        ("qwen-plus", "virginia", (1000, 1000), "0.000402", "USD"),
+        ("qwen-plus-us", "virginia", (1000, 1000), "0.0016", "USD"),
+        ("qwen3.8-max", "beijing", (1000, 1000), "0.048", "CNY"),
+        ("gpt-5.6", None, (1000, 0, 200, False, 700), "0.004975", "USD"),
+        ("gpt-5.6", None, (1000, 0, 200, False, 5000), "0.0051", "USD"),
+        ("anthropic/claude-haiku-4-5-20251001", None, (1000, 1000), "0.006", "USD"),
         ("gpt-4o", None, (1000, 500), "0.0075", "USD"),
     ],
 )
 def test_cost(model, region, usage, cost, currency):
     price = CATALOGUE.price(model, region)
     assert (price.cost(*usage), price.currency) == (Decimal(cost), currency)
+
+
+@pytest.mark.parametrize(
+    ("model", "url", "region", "currency", "caveats"),
+    [
+        ("qwen3.6-plus", "https://dashscope.aliyuncs.com/compatible-mode/v1", "beijing", "CNY", ()),
+        ("qwen3-vl-plus", "https://ws-1.cn-beijing.maas.aliyuncs.com/v1", "beijing", "USD", ("currency",)),
+        ("qwen-plus", "https://DashScope-Intl.aliyuncs.com/api/v1", "singapore", "USD", ()),
+        ("qwen-plus", "https://ws-1.ap-southeast-1.maas.aliyuncs.com", "singapore", "USD", ()),
+        ("qwen-plus", "https://dashscope-us.aliyuncs.com:443/v1", "virginia", "USD", ()),
+        ("qwen-plus", "https://ws-1.eu-central-1.maas.aliyuncs.com", "frankfurt", "USD", ("region",)),
+        ("gpt-4o", "https://api.openai.com/v1", None, "USD", ()),
+        ("gpt-4o", "https://dashscope.aliyuncs.com.gateway.test/v1", None, "USD", ("maker",)),
+        ("kimi-k3", "https://api.moonshot.cn/v1", None, "USD", ("currency",)),
+        ("deepseek-v4-pro", "https://api.deepseek.com", None, "USD", ("peak",)),
+    ],
+)
+def test_the_address_gives_the_region_and_what_to_say_of_the_price(model, url, region, currency, caveats):
+    price = CATALOGUE.price(model, CATALOGUE.host(url).region, url)
+    assert (CATALOGUE.host(url).region, price.currency, price.caveats) == (region, currency, caveats)
 
 
 def test_the_tier_goes_by_input_size():
