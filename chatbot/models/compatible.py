@@ -9,6 +9,7 @@ import logging
 import ssl
 from contextlib import suppress
 from ipaddress import ip_address
+from types import SimpleNamespace
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -59,12 +60,23 @@ class Client:
 
     async def post(self, body: JsonObject) -> aiohttp.ClientResponse:
         data = json.dumps(body, ensure_ascii=False).encode(errors="replace")
-        try:
-            return await self._session().post(
-                self.url, data=data, headers=self._headers, proxy=self._proxy, allow_redirects=False
-            )
-        except (aiohttp.ClientError, OSError) as error:
-            raise Fault(Cause.UNREACHABLE, f"{type(error).__name__}: {error}") from None
+        for may_repeat in (True, False):
+            seen = SimpleNamespace(reused=False)
+            try:
+                return await self._session().post(
+                    self.url,
+                    data=data,
+                    headers=self._headers,
+                    proxy=self._proxy,
+                    allow_redirects=False,
+                    trace_request_ctx=seen,
+                )
+            except (aiohttp.ClientError, OSError) as error:
+                # llama.cpp closes a connection after a stream without saying so, and idle ones time out.
+                if not (may_repeat and seen.reused):
+                    raise Fault(Cause.UNREACHABLE, f"{type(error).__name__}: {error}") from None
+                note_sent(False)
+        raise AssertionError
 
     async def close(self) -> None:
         for loop, (session, keeper) in list(self._sessions.items()):
@@ -89,6 +101,7 @@ class Client:
             jar = aiohttp.DummyCookieJar()
             trace = aiohttp.TraceConfig()
             trace.on_request_headers_sent.append(_on_sent)
+            trace.on_connection_reuseconn.append(_on_reuse)
             session = aiohttp.ClientSession(
                 connector=connector, timeout=self._timeout, cookie_jar=jar, trace_configs=[trace]
             )
@@ -98,6 +111,11 @@ class Client:
 
 async def _on_sent(*_: Any) -> None:
     note_sent(True)
+
+
+async def _on_reuse(_session: Any, context: Any, _details: Any) -> None:
+    if context.trace_request_ctx:
+        context.trace_request_ctx.reused = True
 
 
 def _is_local(host: str) -> bool:

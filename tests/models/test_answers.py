@@ -21,7 +21,7 @@ from chatbot.models.sse import DONE, EventReader
 from chatbot.models.think_tags import ThinkSplitter
 from chatbot.models.usage import read_cost, read_usage
 from chatbot.records import Message, PromptInput
-from tests.support.providers import ask, counters, hosted
+from tests.support.providers import ask, counters, hosted, stream
 from tests.support.standin import Reply
 
 USAGE = {"prompt_tokens": 9, "completion_tokens": 2}
@@ -254,6 +254,19 @@ def test_a_call_knows_whether_a_server_has_its_request(server):
         closed.bind(("127.0.0.1", 0))
         server.port = closed.getsockname()[1]
         assert not called(model_on(server))[0].sent
+
+
+def test_a_kept_connection_that_the_server_has_closed_is_replaced(server):
+    server.script(
+        Reply(hang_up=True), Reply(raw=json.dumps(WHOLE).encode()), Reply(hang_up=True), Reply("ok")
+    )
+
+    async def run():
+        provider = hosted(server, "openai")
+        return [await stream(provider) for _ in range(3)]
+
+    fresh, _, kept = asyncio.run(run())
+    assert (fresh.error.key, kept.text) == ("models.unreachable", "ok")
 
 
 @pytest.mark.parametrize("kind", ["dashscope", "tongyi", "openai"])

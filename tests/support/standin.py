@@ -115,6 +115,9 @@ class StandIn:
         self.requests.append(record)
         reply = refusal or (self._script.popleft() if self._script else self.responder(body))
         record.status = reply.status
+        if reply.hang_up:
+            request.transport.close()
+            return web.Response()
         if reply.raw is not None:
             return web.Response(body=reply.raw, status=reply.status, headers=reply.headers)
         if reply.status != 200:

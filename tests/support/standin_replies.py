@@ -28,6 +28,7 @@ class Reply:
     stall_after: int | None = None  # each of these three counts chunks
     cut_after: int | None = None
     error_after: int | None = None  # `code` and `message`, inside the 200 stream
+    hang_up: bool = False  # before any answer
     pauses: int = 0  # twentieths of a second before the first chunk
     keep_alive: bytes = b""  # sent in each of them
     gate: tuple[int, threading.Event] | None = None
