@@ -6,6 +6,7 @@ from typing import Any
 
 import aiohttp
 
+from chatbot.models.responses import as_chat_event
 from chatbot.models.server_errors import Cause, Fault, refusal
 from chatbot.models.sse import DONE, EventReader, parsed
 from chatbot.models.stream_parser import StreamParser
@@ -76,6 +77,8 @@ class _Answer:
                 return
 
     def _add(self, event: JsonObject) -> None:
+        if "choices" not in event and str(event.get("type")).startswith("response."):
+            event = as_chat_event(event)
         parser, choices = self._parser, event.get("choices")
         choice = choices[0] if choices else {}
         delta, whole = choice.get("delta"), False

@@ -19,6 +19,7 @@ from langchain_core.messages import BaseMessage
 from pydantic import Field, InstanceOf
 from yarl import URL
 
+from chatbot.models import responses
 from chatbot.models.answers import read_answer
 from chatbot.models.base import StreamingModel
 from chatbot.models.cancellation import note_sent
@@ -43,6 +44,7 @@ class Client:
     def __init__(self, base_url: str, key: str, stall_seconds: float) -> None:
         base = URL(base_url)
         self.url = base.with_path(base.path.rstrip("/") + "/chat/completions", keep_query=True)
+        self._responses_url = base.with_path(base.path.rstrip("/") + responses.PATH, keep_query=True)
         self.is_local = _is_local(base.host or "")
         self._headers = {"Content-Type": "application/json", "Accept": "text/event-stream, application/json"}
         if key:
@@ -64,7 +66,7 @@ class Client:
             seen = SimpleNamespace(reused=False)
             try:
                 return await self._session().post(
-                    self.url,
+                    self.url if "messages" in body else self._responses_url,
                     data=data,
                     headers=self._headers,
                     proxy=self._proxy,
@@ -171,8 +173,10 @@ class CompatibleModel(StreamingModel):
             try:
                 await read_answer(response, parser, body.get(dialect.limit_field))
             except Fault as fault:
-                if parser.answered or parser.finish or parser.usage or not fault.said:
+                if parser.answered or parser.finish or parser.usage or not fault.is_refusal:
                     raise
                 note_sent(False)
+                if "messages" not in body and response.status in (404, 405):  # it lacks that protocol
+                    raise Fault(Cause.NO_TOOLS, fault.words) from None
                 return fault
         return None

@@ -24,6 +24,7 @@ class Dialect(BaseModel, extra="forbid"):
     thinking_on: JsonObject = {}  # request fields
     thinking_off: JsonObject = {}
     with_tools: JsonObject = {}  # request fields that go with tools, over the two above
+    tools_by_responses: bool = False  # a request with tools goes by the Responses protocol
     omit: frozenset[Literal["temperature", "stop", "tool_choice", "stream_options", "stream"]] = frozenset()
     system_role: Literal["system", "developer", "user"] = "system"  # "user" opens the first question with it
     reasoning_back: bool = False  # a tool round needs the reasoning that led to its calls

@@ -54,9 +54,15 @@ def _limit(said: str, body: JsonObject, dialect: Dialect) -> Iterator[Lesson]:
 
 def _thinking(said: str, body: JsonObject, dialect: Dialect) -> Iterator[Lesson]:
     switches = {name: getattr(dialect, name) for name in ("with_tools", "thinking_on", "thinking_off")}
-    if "tools" in body and "tools" in said and _names(said, "reasoning_effort"):
-        yield {"with_tools": dialect.with_tools | {"reasoning_effort": "none"}}
-        return
+    if "tools" in body and "reasoning_effort" in said:
+        by_responses = {"tools_by_responses": True, "with_tools": {}}
+        if "tools" in said:
+            yield {"with_tools": dialect.with_tools | {"reasoning_effort": "none"}}
+            if "responses" in said:
+                yield by_responses
+            return
+        if dialect.with_tools.get("reasoning_effort") == "none" and _names(said, "none"):
+            yield by_responses  # tools need an effort that this model does not have
     always = ALWAYS_THINKS.search(said)
     if always and not dialect.thinks and ("think" in said or "reason" in said):
         yield {"thinks": True, "thinking_off": {}}
@@ -90,7 +96,7 @@ def _handing_back(said: str, body: JsonObject, dialect: Dialect) -> Iterator[Les
 
 
 def _attached_keys(body: JsonObject) -> set[str]:
-    messages = [message for message in body["messages"] if "tool_calls" in message]
+    messages = [message for message in body.get("messages", ()) if "tool_calls" in message]
     calls = [call for message in messages for call in message["tool_calls"]]
     keys = {key for each in (*messages, *calls, *(call["function"] for call in calls)) for key in each}
     return keys - {

@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, ToolMessage, convert_to_openai_messages
 
 from chatbot.models.dialect import ATTACHED, Dialect
+from chatbot.models.responses import to_responses
 from chatbot.records import ChatMessage, JsonObject
 
 ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
@@ -64,7 +65,8 @@ def request_body(
     if tools:
         body |= {"tools": tools, "tool_choice": options.tool_choice, **dialect.with_tools}
     body[dialect.limit_field] = limit and min(limit, dialect.most_output or limit)
-    return {name: value for name, value in body.items() if value is not None and name not in dialect.omit}
+    body = {name: value for name, value in body.items() if value is not None and name not in dialect.omit}
+    return to_responses(body) if tools and dialect.tools_by_responses else body
 
 
 def _messages(messages: list[BaseMessage], dialect: Dialect, with_tools: bool) -> list[ChatMessage]:

@@ -114,6 +114,7 @@ class Fault(Exception):
         self.cause = cause
         self.words = words
         self.seconds = seconds  # the limit that ran out
+        self.is_refusal = False
         self.said = ""  # a refusal's own words, lower-cased
         self.retry_after: float | None = None
 
@@ -132,7 +133,7 @@ def refusal(status: int | None, body: Any, retry_after: str | None = None) -> Fa
         cause = Cause.NOT_FOUND  # the address, more likely than the model
     by_class = {4: Cause.BAD_REQUEST, 5: Cause.SERVER}.get((status or 0) // 100, Cause.NOT_A_STREAM)
     fault = Fault(cause or STATUSES.get(status or 0, by_class), (status, body))
-    fault.said, fault.retry_after = said, _seconds(retry_after)
+    fault.is_refusal, fault.said, fault.retry_after = True, said, _seconds(retry_after)
     return fault
 
 

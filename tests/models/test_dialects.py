@@ -1,16 +1,18 @@
-"""Whole turns on servers that differ from OpenAI's protocol. The refusals are worded as those servers word them."""
+"""Calls and turns on servers that differ from OpenAI's protocol, with refusals in those servers' words."""
 
 import json
 from decimal import Decimal
 
 import pytest
+from aiohttp import web
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from chatbot.errors import ModelError, ModerationError
 from chatbot.models.catalogue import Catalogue
 from chatbot.models.request_body import CallOptions, request_body
+from tests.support.chats import Chats
 from tests.support.providers import TOOL, ask, hosted
-from tests.support.standin import Reply
+from tests.support.standin import Reply, StandIn
 
 SUM = ("calculator", '{"expression": "6*7"}')
 SIGNATURE = {"google": {"thought_signature": "c2lnbmVk"}}
@@ -50,16 +52,16 @@ def roles(body):
 REFUSALS = {
     "azure": (
         lambda body: "max_tokens" in body,
-        "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.",
+        "Unsupported parameter: 'max_tokens' is not supported. Use 'max_completion_tokens' instead.",
     ),
     "limit": (lambda body: limit_of(body) > 300, "<400> Range of max_tokens should be [1, 300]"),
     "limit, openai": (
         lambda body: limit_of(body) > 300,
-        "max_tokens is too large: 500. This model supports at most 300 completion tokens, whereas you provided 500.",
+        "max_tokens is too large: 500. This model supports at most 300 completion tokens.",
     ),
     "temperature": (
         lambda body: "temperature" in body,
-        "Unsupported value: 'temperature' does not support 0.2 with this model. Only the default (1) is supported.",
+        "Unsupported value: 'temperature' does not support 0.2. Only the default (1) is supported.",
     ),
     "temperature, kimi": (lambda body: "temperature" in body, "invalid temperature: only 1 is allowed"),
     "stream_options": (
@@ -233,7 +235,7 @@ def test_a_thinking_only_model_thinks_within_the_limit(server):
 
 
 def test_an_effort_that_is_refused_gives_way_to_the_least_on_offer(server):
-    said = "Unsupported value: 'reasoning_effort' does not support 'none'. Supported values are: 'low' and 'high'."
+    said = "Unsupported value: 'reasoning_effort' does not support 'none'. Supported: 'low' and 'high'."
     server.script(refuse(said))
     assert ask(hosted(server, "openai", model="gpt-5.2")).error is None
     assert [each.body["reasoning_effort"] for each in server.requests] == ["none", "low"]
@@ -245,15 +247,57 @@ def test_a_gateway_may_know_no_effort_at_all(server):
     assert "reasoning_effort" not in server.requests[1].body
 
 
-def test_a_model_with_no_way_to_call_tools_says_so(server):
-    def answer(body):
-        if body.get("reasoning_effort") == "none":
-            return refuse(
-                "Unsupported value: 'reasoning_effort' does not support 'none'. Use 'low' or 'high'."
-            )
-        return refuse(REFUSALS["tools need no effort"][1]) if "tools" in body else Reply("ok")
+def astra(body):
+    """It reasons always, and so calls no tool over the chat protocol."""
+    if body.get("reasoning_effort") == "none":
+        return refuse("Unsupported value: 'reasoning_effort' does not support 'none'. Use 'low' or 'high'.")
+    return refuse(REFUSALS["tools need no effort"][1]) if "tools" in body else Reply("ok")
 
-    server.responder = answer
+
+class WithResponses(StandIn):
+    THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "c2VjcmV0"}  # noqa: RUF012
+    CALL = {"type": "function_call", "call_id": "call_a", "name": SUM[0], "arguments": SUM[1]}  # noqa: RUF012
+
+    def routes(self):
+        self.bodies = []
+        return [*super().routes(), web.post("/v1/responses", self._respond)]
+
+    async def _respond(self, request):
+        self.bodies.append(body := await request.json())
+        usage = {"input_tokens": 50, "output_tokens": 20, "output_tokens_details": {"reasoning_tokens": 15}}
+        sent = [("output_item.done", {"output_index": 0, "item": self.THOUGHT})]
+        ended = ("completed", {"response": {"usage": usage}})
+        if body["input"][-1].get("content") == "Go on":
+            cut = {"usage": usage, "incomplete_details": {"reason": "max_output_tokens"}}
+            sent, ended = [("output_text.delta", {"delta": "And"})], ("incomplete", {"response": cut})
+        elif "output" in body["input"][-1]:
+            sent += [("output_text.delta", {"delta": each}) for each in "42"]
+        else:
+            sent.append(("output_item.done", {"output_index": 1, "item": self.CALL}))
+        events = [{"type": f"response.{kind}", **more} for kind, more in [("created", {}), *sent, ended]]
+        text = "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
+        return web.Response(text=text, content_type="text/event-stream")
+
+
+@pytest.mark.parametrize(("model", "refused"), [("gpt-6-astra", 1), ("my-deployment", 2)])
+def test_a_model_that_always_reasons_calls_tools_by_the_responses_protocol(model, refused):
+    with WithResponses() as server, Chats(server) as chats:
+        server.responder = astra
+        chat = on(chats, model, tools=True, max_reply_tokens=700)
+        last = chat.send("6*7?")
+        assert (last.answer, last.error, last.totals.tokens) == ("42", None, 140)
+        chat.send("Go on")
+        assert (chat.history[-1].status, statuses(server)) == ("length", [400] * refused)
+    _, second, third = server.bodies
+    result = {"type": "function_call_output", "call_id": "call_a", "output": "42"}
+    assert second["input"][1:] == [{"role": "user", "content": "6*7?"}, server.THOUGHT, server.CALL, result]
+    assert server.THOUGHT not in third["input"]
+    assert {(body["max_output_tokens"], body["store"]) for body in server.bodies} == {(700, False)}
+    assert SUM[0] in [tool["name"] for tool in second["tools"]]
+
+
+def test_a_model_with_no_way_to_call_tools_says_so(server):
+    server.responder = astra
     provider = hosted(server, "openai", model="gpt-6-astra")
     assert (ask(provider, tools=[TOOL]).error.key, ask(provider).text) == ("models.no_tools", "ok")
 

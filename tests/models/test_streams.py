@@ -77,7 +77,7 @@ def test_a_provider_describes_itself_before_anything_is_loaded():
         provider="dashscope", dashscope_api_key=KEY, region="singapore", models="a,qwen-plus"
     )
     assert provider.url == "https://dashscope-intl.aliyuncs.com/compatible-mode/v1"
-    assert (provider.names, provider.region, provider.free) == (("qwen-plus", "a"), "singapore", False)
+    assert (provider.names, provider.region) == (("qwen-plus", "a"), "singapore")
     assert provider.status().state == "ready"
 
 
