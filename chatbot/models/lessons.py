@@ -13,9 +13,13 @@ Lesson = dict[str, Any]  # fields of a Dialect
 EFFORTS = ("none", "minimal", "low", "medium", "high")
 LEAST_LIMIT = 256  # a smaller number in a refusal is not a model's largest reply
 
+REFUSED = re.compile(
+    r"(not|n't|un|only) ?support|not (permitted|allowed|accepted|enabled|a valid)|unrecogni[sz]ed"
+    r"|must (be false|alternate|be passed)|不支持"
+)
+# These words also turn up in a passing fault, which must teach nothing.
 UNWANTED = re.compile(
-    r"support|unknown|unrecogni[sz]ed|unexpected|not (permitted|allowed|accepted|enabled|available|a valid)"
-    r"|extra|additional propert|forbidden|deprecated|cannot find|must be false|不支持|未知"
+    REFUSED.pattern + r"|unknown|unexpected|extra|additional propert|forbidden|deprecated|cannot find|未知"
 )
 WANTED = re.compile(r"missing|requir|passed back|must (be|include|contain)|cannot be empty|缺少|必须")
 # One visitor's odd value must not switch a field off for all.
@@ -30,7 +34,9 @@ ALWAYS_THINKS = re.compile(
 
 def lessons(fault: Fault, body: JsonObject, dialect: Dialect) -> Iterator[Lesson]:
     """Changes that may answer this refusal of `body`, likeliest first."""
-    if fault.cause in (Cause.BAD_REQUEST, Cause.SERVER, Cause.NO_TOOLS):
+    # A chat template's objection, or one that a gateway passes on, comes as a fault of the server.
+    in_disguise = fault.cause == Cause.SERVER and REFUSED.search(fault.said)
+    if in_disguise or fault.cause in (Cause.BAD_REQUEST, Cause.NO_TOOLS):
         for rule in (_limit, _thinking, _handing_back, _optional_fields, _messages):
             yield from rule(fault.said, body, dialect)
 
@@ -120,7 +126,7 @@ def _optional_fields(said: str, body: JsonObject, dialect: Dialect) -> Iterator[
         "stop": _names(said, "stop") and UNWANTED.search(said),
         # The body has no such field then, which is how every client asks for one JSON answer.
         "stream": re.search(r"(?<![a-z_])stream(ing)?(?![a-z_])", said)
-        and UNWANTED.search(said)
+        and REFUSED.search(said)
         and not re.search(r"only supports? stream|non-stream", said),
     }
     for field, is_refused in refused.items():
@@ -129,7 +135,7 @@ def _optional_fields(said: str, body: JsonObject, dialect: Dialect) -> Iterator[
 
 
 def _messages(said: str, body: JsonObject, dialect: Dialect) -> Iterator[Lesson]:
-    if re.search(r"alternat|successive|consecutive", said):
+    if re.search(r"must alternate|(successive|consecutive).{0,30}(role|message)", said):
         yield {"alternating": True}
         yield {"system_role": "user"}  # some templates say the same of a system message
     about_role = re.search(r"role|message|instruction|prompt", said)

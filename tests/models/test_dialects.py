@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from itertools import product
 
 import pytest
 from aiohttp import web
@@ -10,9 +11,10 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from chatbot.errors import ModelError, ModerationError
 from chatbot.models.catalogue import Catalogue
 from chatbot.models.request_body import CallOptions, request_body
-from tests.support.chats import Chats
+from tests.support.chats import Chats, is_summary, words
 from tests.support.providers import TOOL, ask, hosted
 from tests.support.standin import Reply, StandIn
+from tests.support.standin_rules import count_input
 
 SUM = ("calculator", '{"expression": "6*7"}')
 SIGNATURE = {"google": {"thought_signature": "c2lnbmVk"}}
@@ -137,6 +139,25 @@ def test_a_server_that_is_never_content_gets_one_retry_with_the_limit_and_teache
     server.script(Reply("fine"))
     ask(provider, ROUND, tools=[TOOL], temperature=0.2, tool_choice="auto")
     assert server.requests[-1].body == server.requests[0].body
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Unexpected end of stream; contact support",
+        "Unknown system error: see this message's id",
+        "Too many consecutive failures",
+        "GPU temperature alarm",
+    ],
+)
+def test_a_passing_fault_teaches_nothing(server, said):
+    server.script(Reply(status=500, message=said))
+    assert ask(hosted(server, "openai"), ROUND, temperature=0.2).error.key == "models.server"
+
+
+def test_a_templates_objection_may_come_as_a_fault_of_the_server(server):
+    server.script(Reply(status=500, message="Jinja Exception: System role not supported"))
+    assert ask(hosted(server, "openai"), ROUND).error is None
 
 
 def test_one_visitors_odd_value_switches_no_field_off(server):
@@ -373,3 +394,38 @@ def test_a_call_that_was_left_silent_is_bought_once(chats, server, silence):
     server.responder = lambda body: silence
     last = on(chats, stall_seconds=1).send("Hi")
     assert (len(server.requests), last.error.rejected) == (1, False)
+
+
+def thinker(way):
+    """It thinks for 2,500 tokens before any summary, within the reply limit."""
+
+    def answer(body):
+        if way == "always" and not body["enable_thinking"]:
+            return refuse("The value of the enable_thinking parameter is restricted to True.")
+        length = 2500 if is_summary(body) else 30
+        if way == "open":
+            return Reply(words(length, "hm") + "</think>They talked.")
+        if way != "hidden":
+            return Reply("They talked.", reasoning=words(length, "hm"))
+        spent = min(length, limit_of(body))
+        usage = {"prompt_tokens": count_input(body["messages"]), "completion_tokens": 3 * (spent == length)}
+        usage["total_tokens"] = sum(usage.values()) + spent
+        return Reply("They talked.", usage=usage) if spent == length else Reply(finish="length", usage=usage)
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("way", "seen_before"), [*product(["shown", "hidden", "always"], [True, False]), ("open", True)]
+)
+def test_a_model_that_thinks_unasked_still_summarises(chats, server, way, seen_before):
+    server.responder = thinker(way)
+    chat = chats(model="mystery") if way == "always" else on(chats)
+    chat.fill([(words(300), words(300))] * 12)
+    if seen_before:
+        chat.send("Hello")
+    assert chat.compact().error is None
+    assert sum(is_summary(each.body) and each.status == 200 for each in server.requests) <= 2 - seen_before
+    chat.send("And now?")
+    assert "They talked." in server.requests[-1].body["messages"][0]["content"]
+    assert "hm hm" not in json.dumps(server.requests[-1].body)
