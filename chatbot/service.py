@@ -283,6 +283,9 @@ class Service(People):
     async def ledger(self, session_id: str) -> list[Call]:
         return await self._database.read(ledger.everything, session_id)
 
+    async def count_calls(self, session_id: str) -> int:
+        return await self._database.read(sessions.count_calls, session_id)
+
     async def message(self, session_id: str, message_id: int) -> Message:
         return await self._run(self._editor.message, session_id, message_id)
 

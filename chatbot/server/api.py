@@ -14,6 +14,7 @@ from chatbot.service import Service
 from chatbot.ui.tab import session_id_of
 
 ALL_CALLS = 10**6  # pages
+CALL_BYTES = 1_500  # of memory, for each call in a snapshot
 
 
 @contextmanager
@@ -23,14 +24,17 @@ def _calling(session_id: object, request: gr.Request, message: object = "") -> I
         checked = session_id_of(session_id)
         if not isinstance(message, str):
             raise ChatError("service.bad_request")
-        yield checked, Visitor.of(checked, request.state.address)
+        request.state.hold.session_id = checked  # so that an uncollected answer goes with a delete
+        yield checked, request.state.caller.visitor(checked)
     except ChatError as error:
         raise gr.Error(error.sentence(preferred_language(request.headers)), print_exception=False) from None
 
 
 def add_endpoints(service: Service) -> None:
-    async def summary(session_id: str, visitor: Visitor) -> dict[str, Any]:
-        now = await service.snapshot(session_id, visitor, ALL_CALLS)
+    async def summary(request: gr.Request, session_id: str, visitor: Visitor) -> dict[str, Any]:
+        request.state.hold.grow(CALL_BYTES * await service.count_calls(session_id))
+        async with request.state.shares.lane(request):
+            now = await service.snapshot(session_id, visitor, ALL_CALLS)
         return {
             "context_tokens": now.context.tokens,
             "total_tokens": now.totals.tokens,
@@ -60,7 +64,9 @@ def add_endpoints(service: Service) -> None:
 
     async def history(session_id: str, request: gr.Request) -> list:
         """The messages of the current branch, oldest first."""
-        with _calling(session_id, request) as (checked, _):
+        with _calling(session_id, request) as (checked, visitor):
+            async with request.state.shares.costly("history", request, checked, visitor):
+                said = await service.history(checked)
             return [
                 {
                     "id": m.id,
@@ -69,24 +75,25 @@ def add_endpoints(service: Service) -> None:
                     "timestamp": iso_time(m.created),
                     "status": m.status,
                 }
-                for m in await service.history(checked)
+                for m in said
             ]
 
     async def snapshot(session_id: str, request: gr.Request) -> dict:
         """The context, the total and the ledger."""
         with _calling(session_id, request) as caller:
-            return await summary(*caller)
+            return await summary(request, *caller)
 
     async def stop(session_id: str, request: gr.Request) -> dict:
         """Stop the running turn. Gives the snapshot."""
         with _calling(session_id, request) as caller:
             await service.stop(caller[0])
-            return await summary(*caller)
+            return await summary(request, *caller)
 
     async def preview(message: str, session_id: str, request: gr.Request) -> dict:
         """The request as it would be sent now. Calls no model and changes nothing."""
-        with _calling(session_id, request, message) as (checked, _):
-            shown = await service.preview(checked, message)
+        with _calling(session_id, request, message) as (checked, visitor):
+            async with request.state.shares.costly("preview", request, checked, visitor):
+                shown = await service.preview(checked, message)
             return {"messages": shown.messages, "input_tokens": shown.tokens, "parts": shown.parts}
 
     async def compact(session_id: str, request: gr.Request) -> dict:
@@ -96,7 +103,7 @@ def add_endpoints(service: Service) -> None:
                 async for state in states:
                     if state.error:
                         raise state.error
-            return await summary(*caller)
+            return await summary(request, *caller)
 
     async def configure(options: dict, session_id: str, request: gr.Request) -> dict:
         """Set some of the session's options; null takes one back to the default. Gives the snapshot."""
@@ -104,25 +111,26 @@ def add_endpoints(service: Service) -> None:
             if not isinstance(options, dict):
                 raise ChatError("service.bad_request")
             await service.set_options(*caller, options)
-            return await summary(*caller)
+            return await summary(request, *caller)
 
     async def import_history(messages: list | dict | str, session_id: str, request: gr.Request) -> dict:
         """Fill an empty session from a list of messages, or from an export. Gives the snapshot."""
         with _calling(session_id, request) as caller:
             await service.admit(*caller)
             await service.import_session(*caller, messages)
-            return await summary(*caller)
+            return await summary(request, *caller)
 
     async def export(session_id: str, request: gr.Request) -> dict:
         """The whole session, in the form that imports back."""
-        with _calling(session_id, request) as (checked, _):
-            return await service.export_document(checked)
+        with _calling(session_id, request) as (checked, visitor):
+            async with request.state.shares.costly("export", request, checked, visitor):
+                return await service.export_document(checked)
 
     async def delete(session_id: str, request: gr.Request) -> dict:
         """Erase the session. Gives the snapshot, now empty."""
         with _calling(session_id, request) as caller:
             await service.delete(caller[0])
-            return await summary(*caller)
+            return await summary(request, *caller)
 
     for endpoint in (
         chat,

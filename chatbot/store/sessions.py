@@ -107,6 +107,10 @@ def _holds(connection: Connection, word: str, column: Column[str]) -> ColumnElem
     return column.op("GLOB", is_comparison=True)(f"*{pattern}*") if sqlite else column.regexp_match(pattern)
 
 
+def count_calls(connection: Connection, session_id: str) -> int:
+    return connection.scalar(select(func.count()).where(calls.c.session_id == session_id)) or 0
+
+
 def idle_since(connection: Connection, moment: float, most: int) -> list[str]:
     running = exists().where(tables.leases.c.session_id == sessions.c.id)
     query = select(sessions.c.id).where(sessions.c.updated < moment, ~running).limit(most)
