@@ -6,6 +6,7 @@ from typing import Any
 
 from chatbot.models.dialect import LIMIT_FIELDS, Dialect
 from chatbot.models.server_errors import Cause, Fault
+from chatbot.models.stream_parser import CALL_FIELDS, FUNCTION_FIELDS, PLAIN
 from chatbot.records import JsonObject
 
 Lesson = dict[str, Any]  # fields of a Dialect
@@ -81,7 +82,7 @@ def _thinking(said: str, body: JsonObject, dialect: Dialect) -> Iterator[Lesson]
     if always or OUT_OF_RANGE.search(said):
         return
     for field in {field for fields in switches.values() for field in fields} & body.keys():
-        if _names(said, field) or ("think" in field + said and "thinking" in said and UNWANTED.search(said)):
+        if _names(said, field) or (_names(said, "thinking") and UNWANTED.search(said)):
             yield {name: _without(fields, field) for name, fields in switches.items()}
     if dialect.budget_field and _names(said, dialect.budget_field) and UNWANTED.search(said):
         yield {"budget_field": None}
@@ -105,29 +106,18 @@ def _attached_keys(body: JsonObject) -> set[str]:
     messages = [message for message in body.get("messages", ()) if "tool_calls" in message]
     calls = [call for message in messages for call in message["tool_calls"]]
     keys = {key for each in (*messages, *calls, *(call["function"] for call in calls)) for key in each}
-    return keys - {
-        "role",
-        "content",
-        "reasoning_content",
-        "tool_calls",
-        "id",
-        "type",
-        "function",
-        "name",
-        "arguments",
-    }
+    return keys - PLAIN - {*CALL_FIELDS, *FUNCTION_FIELDS}
 
 
 def _optional_fields(said: str, body: JsonObject, dialect: Dialect) -> Iterator[Lesson]:
+    about_streams = _names(said, "stream") or _names(said, "streaming")
+    wants_streams = re.search(r"only supports? stream|non-stream", said)
     refused = {
         "stream_options": "stream_options" in said or "include_usage" in said,
         "temperature": _names(said, "temperature") and not OUT_OF_RANGE.search(said),
         "tool_choice": _names(said, "tool_choice"),
         "stop": _names(said, "stop") and UNWANTED.search(said),
-        # The body has no such field then, which is how every client asks for one JSON answer.
-        "stream": re.search(r"(?<![a-z_])stream(ing)?(?![a-z_])", said)
-        and REFUSED.search(said)
-        and not re.search(r"only supports? stream|non-stream", said),
+        "stream": about_streams and REFUSED.search(said) and not wants_streams,
     }
     for field, is_refused in refused.items():
         if is_refused and field in body:
