@@ -10,6 +10,7 @@ from chatbot.store import compactions, messages, sessions, tables
 from chatbot.store.tables import attachments, columns_of, values_of
 
 _IDS_AT_ONCE = 500
+_ABOUT_SOURCE = ("encoding", "doubtful", "best")  # notes that offer another reading
 
 _c, _m = attachments.c, tables.messages.c
 _MINE = _c.session_id == bindparam("session")
@@ -109,7 +110,7 @@ def mark_sent(connection: Connection, session_id: str, files: Sequence[Attachmen
         if question_id in file.questions:
             source = connection.execute(select(_c.source).where(_c.id == file.id)).scalar_one()
             sessions.touch(connection, session_id, -len(source))
-            notes = {key: value for key, value in file.notes.items() if key != "best"}  # went with the source
+            notes = {key: value for key, value in file.notes.items() if key not in _ABOUT_SOURCE}
             _set(connection, file, questions=file.questions, waits_for=None, source=b"", notes=notes)
 
 

@@ -7,15 +7,23 @@ import json
 import random
 import subprocess
 import sys
+import tracemalloc
 from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from types import NoneType
+from typing import get_args, get_type_hints
 
 import pytest
 
 from chatbot.errors import ChatError
-from chatbot.files.export import PARTS
+from chatbot.files.export import LOCAL, PARTS, to_json
+from chatbot.files.readers import image as reader
+from chatbot.records import Attachment, Call, Compaction, Message
 from chatbot.service import Service
 from tests.support.apps import ROOT
 from tests.support.chats import words
+from tests.support.documents import picture
 from tests.support.standin import Reply
 
 
@@ -180,3 +188,77 @@ def test_the_owner_lists_exports_and_erases_from_the_terminal(chats, tmp_path):
     assert chat.said == []
     missing = command("export", chat.id)
     assert missing.returncode == 1 and len(missing.stderr.splitlines()) == 1
+
+
+def test_every_stored_field_survives_export_and_import(chats):
+    """Values are made from the records' own types, so that a new field is tested as soon as it exists."""
+    chat, rng = chats(), random.Random(7)
+    makers = {
+        str: lambda: "".join(rng.choices('a"\\\0\n中🙂\uffff', k=rng.randint(1, 8))),
+        int: lambda: rng.randint(1, 10**6),
+        float: lambda: rng.uniform(1, 10**9),
+        bool: lambda: rng.random() < 0.5,
+        bytes: lambda: rng.randbytes(9),
+        Decimal: lambda: Decimal(rng.randint(1, 10**12)).scaleb(-12),
+    }
+
+    def made(kind, **linked):
+        values = {}
+        for name, hint in get_type_hints(kind).items():
+            if name not in linked and name not in LOCAL[kind]:
+                choices = [each for each in get_args(hint) or [hint] if each not in (NoneType, "running")]
+                choice = rng.choice(choices)
+                values[name] = choice if isinstance(choice, str) else makers[choice]()
+        return kind(**values, **linked)
+
+    for _ in range(20):
+        image = reader.read(picture(40, 40), "low")
+        placed = {"id": 1, "parent_id": None, "position": 1, "turn": 1, "active": True, "role": "user"}
+        notes = {"files": [["a.png", 6, True, image.notes["image"]["key"]]], "notices": [["a.b", {"c": 1}]]}
+        sent = {"tool_calls": None, "tool_call_id": None, "images": [image.notes["image"]], "notes": notes}
+        parts = {
+            "messages": [made(Message, **placed, **sent)],
+            "compactions": [made(Compaction, covers_id=1, covers_position=1)],
+            "calls": [made(Call), made(Call)],
+            "files": [
+                made(Attachment, questions=[1], inline=True, notes=image.notes, data=image.data, tokens=6)
+            ],
+        }
+        head = {"title": "题", "options": {"temperature": 0.5}, "created": 1.5e9, "updated": 1.6e9}
+        copied = chat.other()
+        copied.do(Service.import_session, json.loads("".join(to_json(head, parts))))
+        for part, records in parts.items():
+            local = dict.fromkeys(LOCAL[PARTS[part]])
+            stored = getattr(copied.whole, part)
+            assert [replace(each, **local) for each in stored] == [replace(each, **local) for each in records]
+        assert head.items() <= copied.read(Service.export_document).items()
+
+
+def test_an_export_is_named_after_its_chat(chats):
+    chat = chats()
+    chat.send('计划: A/B "test"?')
+    made = chat.read(Service.export_file, "markdown")
+    made.file.close()
+    assert made.name == "计划_ A_B _test__.md"
+
+
+@pytest.mark.slow
+def test_an_export_takes_little_memory_however_long_the_chat(chats):
+    chat = chats()
+    chat.fill([(f"{n} {'x' * 10_000}", "y" * 10_000) for n in range(1_500)])
+    chat.do(Service.rename, "Long")  # after the import's own counting has been written
+    for form in ("json", "markdown"):
+        tracemalloc.start()
+        made = chat.read(Service.export_file, form)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        with made.file:
+            assert made.file.seek(0, io.SEEK_END) > 30_000_000 > 10 * peak
+
+
+def test_a_hidden_system_prompt_stays_out(chats):
+    chat = chats()
+    chat.do(Service.set_options, {"system_prompt": "OTTER-9"})
+    chat.send("Hello")
+    assert b"OTTER-9" in exported(chat)
+    assert b"OTTER-9" not in exported(chat.on(chats(hide_system_prompt=True)))

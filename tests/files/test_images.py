@@ -1,0 +1,160 @@
+"""Images: how they are prepared, counted, sent and kept."""
+
+import io
+import struct
+import zlib
+from base64 import b64decode
+
+import pytest
+from PIL import Image
+
+from chatbot.errors import ChatError, LimitError
+from chatbot.files.attachments import read_again, read_attachment
+from chatbot.files.readers import image as reader
+from chatbot.records import Visitor
+from chatbot.service import Service
+from tests.support.apps import new_id
+from tests.support.chats import words
+from tests.support.documents import picture, refusal
+
+SEES, BLIND = "qwen3.7-plus", "qwen-plus"
+
+
+def opened(data):
+    return Image.open(io.BytesIO(data))
+
+
+def sent_images(record):
+    contents = [message["content"] for message in record.body["messages"]]
+    urls = [part["image_url"]["url"] for each in contents if isinstance(each, list) for part in each[:-1]]
+    return [b64decode(url.partition(",")[2]) for url in urls]
+
+
+@pytest.fixture
+def chat(chats):
+    chat = chats(model=SEES, models=[SEES, BLIND])
+    chat.image = chat.do(Service.attach, "dot.png", reader.read(picture(), "high"))
+    return chat
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP"])
+def test_a_photo_is_turned_upright_stripped_and_scaled_down(form):
+    photo, exif = Image.new("RGB", (3000, 2000), "white"), Image.Exif()
+    photo.paste("blue", (0, 0, 500, 2000))  # the left edge, which belongs at the top
+    exif[0x0112], exif[0x010F] = 6, "Secret Camera Co"
+    photo.save(out := io.BytesIO(), form, exif=exif)
+    read = read_attachment("IMG_1", out.getvalue())
+    sent = opened(read.data)
+    assert sent.size == (1182, 1773) == (read.notes["image"]["width"], read.notes["image"]["height"])
+    assert sent.getpixel((900, 20))[0] < 30 and sent.getpixel((20, 1700))[0] > 220
+    assert b"Secret" not in read.data and not sent.getexif()
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "seen"),
+    [("RGBA", (0, 0, 0, 0), 255), ("I;16", 128 * 257, 128), ("1", 0, 0), ("LA", (9, 255), 9)],
+)
+def test_every_kind_of_pixel_keeps_its_shade(mode, colour, seen):
+    Image.new(mode, (40, 40), colour).save(out := io.BytesIO(), "PNG")
+    assert opened(reader.read(out.getvalue(), "high").data).getpixel((5, 5)) == (seen,) * 3
+
+
+def test_a_thin_strip_gets_a_margin():
+    assert opened(reader.read(picture(9000, 3), "high").data).size == (4096, 32)
+
+
+@pytest.mark.slow
+def test_too_many_pixels_are_refused_from_the_header_alone():
+    small = picture(8, 8)
+    header = b"IHDR" + struct.pack(">II", 9000, 9000) + small[24:29]
+    huge = small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:]
+    assert refusal("a.png", huge) == "files.too_many_pixels"
+    assert refusal("a.jpg", picture(form="JPEG")[:700]) == "files.damaged"
+
+
+def test_an_image_is_counted_as_it_is_billed_and_stays_with_its_turn(chat, server, chats):
+    assert chat.image.tokens == 20 * 15 + 2
+    priced = chat.do(Service.draft, "What colour?")
+    assert not priced.exact and "base64" not in str(chat.preview("What colour?").messages)
+    assert chat.send("What colour? {0}").error is None
+    assert sent_images(server.requests[-1]) == [chat.image.data]
+    assert chat.now.calls[0].counted_input == server.requests[-1].input_tokens > priced.tokens > 302
+
+    restarted = chat.on(chats(model=SEES))
+    restarted.send("Sure?")
+    restarted.send("Really?", replaces=1)
+    assert [sent_images(each) for each in server.requests[1:]] == [[chat.image.data]] * 2
+    assert restarted.now.calls[1].counted_input == server.requests[1].input_tokens
+
+
+def test_an_image_leaves_the_prompt_with_its_turn(chat, server):
+    chat.do(Service.set_options, {"context_window_tokens": 4096})
+    chat.send("")
+    for _ in range(4):
+        chat.send(words(300))
+    assert sent_images(server.requests[-1])
+    assert chat.compact().error is None
+    chat.send("And now?")
+    assert not sent_images(server.requests[-1]) and not chat.now.context.images
+
+
+@pytest.mark.slow
+def test_less_detail_costs_less_and_can_be_taken_back(chat, server):
+    def choose(detail):
+        file = chat.read(Service.waiting_file, chat.now.waiting_files[0].id)
+        chat.do(Service.revise_file, file.id, read_again(file, detail))
+        return chat.now.waiting_files[0].tokens
+
+    assert [choose("low"), choose("high"), choose("low")] == [132, 302, 132]
+    chat.send("Look")
+    assert opened(sent_images(server.requests[-1])[0]).size == (418, 313)
+
+
+def test_a_model_that_cannot_see_never_drops_an_image_silently(chat, server):
+    chat.do(Service.set_options, {"model": BLIND})
+    with pytest.raises(ChatError, match="qwen-plus cannot see"):
+        chat.send("Look")
+    assert chat.now.waiting_files and not server.requests
+
+    chat.do(Service.set_options, {"model": SEES})
+    chat.send("Look")
+    chat.do(Service.set_options, {"model": BLIND})
+    assert chat.send("And you?").error is None
+    assert not sent_images(server.requests[-1])
+    assert chat.now.calls[-1].counted_input == server.requests[-1].input_tokens
+    assert chat.history[-1].notes["notices"] == [["files.unseen", {"model": BLIND, "count": 1}]]
+
+
+def test_only_the_owner_fetches_an_image_and_a_delete_erases_it(chat):
+    key = chat.image.notes["image"]["key"]
+    chat.send("Look")
+    assert chat.do(Service.image, key) == chat.image.data
+    for other in (chat.other(chat.id, Visitor.of(new_id())), chat.other()):
+        with pytest.raises(ChatError):
+            other.do(Service.image, key)
+    chat.delete()
+    assert chat.whole.files == []
+
+
+def test_images_count_towards_what_a_visitor_may_store(chats):
+    chat = chats(model=SEES, visitor_stored_mb=1)
+    Image.effect_noise((1400, 1400), 99).save(out := io.BytesIO(), "JPEG")
+    with pytest.raises(LimitError):
+        for _ in range(2):
+            chat.do(Service.attach, "noise.jpg", reader.read(out.getvalue(), "high"))
+
+
+def test_an_export_carries_images_and_cannot_understate_their_size(chat, server):
+    chat.send("Look")
+    document, copy = chat.read(Service.export_document), chat.other()
+    copy.do(Service.import_session, document)
+    copy.send("Again")
+    assert sent_images(server.requests[-1]) == [chat.image.data]
+
+    document["messages"][0]["images"][0]["width"] = 32
+    with pytest.raises(ChatError, match="messages 1 images"):
+        chat.other().do(Service.import_session, document)
+    document["files"][0]["notes"]["image"]["width"] = 32
+    with pytest.raises(ChatError, match="files 1"):
+        chat.other().do(Service.import_session, document)
