@@ -64,10 +64,12 @@ async def _run(service: "Service", arguments: argparse.Namespace) -> None:
 
 
 async def _import(service: "Service", path: Path, beside: list[str]) -> None:
+    from chatbot.files.imports import ChatFile  # here, so that --help is instant
+
     visitor = Visitor((await service.snapshot(beside[0], TERMINAL)).session.owner) if beside else TERMINAL
     try:
         with path.open("rb") as file:
-            async for report in service.import_file(visitor, file, None):
+            async for report in service.import_file(visitor, ChatFile(file, None)):
                 if sys.stderr.isatty():
                     print("" if report.done else f"{report.share_read:.0%}", end="\r", file=sys.stderr)
     except OSError as error:

@@ -5,6 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from itertools import chain
 from typing import IO, Any
@@ -35,43 +36,51 @@ class ChatFile:
     """Gives each chat as JSON values. `most` is the upload limit; None lifts it, and those on one chat."""
 
     def __init__(self, file: IO[bytes], most: int | None) -> None:
-        self._file = file
-        self._most = most
-        self._size = file.seek(0, io.SEEK_END)
+        self.most = most
+        self.size = file.seek(0, io.SEEK_END)  # of its JSON, unpacked
         self._passed = 0  # bytes of the archive's earlier members
         self._part = file
+        self._archive = None
+        file.seek(0)
+        if file.read(2) == b"PK":
+            with _unpacking():
+                self._archive = zipfile.ZipFile(file)
+            found = [each for each in self._archive.infolist() if _JSON_MEMBER.fullmatch(each.filename)]
+            self._members = [each for each in found if _CHATS_MEMBER.fullmatch(each.filename)] or found
+            self.size = sum(member.file_size for member in self._members)
+            if not found:
+                raise ChatError("files.no_chats_in_zip")
+            if most and self.size > _UNPACKS_TO * most:
+                raise ChatError("files.import_too_large", megabytes=_UNPACKS_TO * most // 2**20)
 
     @property
     def share_read(self) -> float:
-        return 1.0 if self._part.closed else min(1.0, (self._passed + self._part.tell()) / (self._size or 1))
+        return 1.0 if self._part.closed else min(1.0, (self._passed + self._part.tell()) / (self.size or 1))
 
     def __iter__(self) -> Iterator[object]:
-        self._file.seek(0)
-        if self._file.read(2) != b"PK":
-            yield from self._chats(self._file)
+        if self._archive is None:
+            yield from self._chats(self._part)
             return
-        try:
-            archive = zipfile.ZipFile(self._file)
-            members = [each for each in archive.infolist() if _JSON_MEMBER.fullmatch(each.filename)]
-            members = [each for each in members if _CHATS_MEMBER.fullmatch(each.filename)] or members
-            self._size = sum(member.file_size for member in members)
-            if self._most and self._size > _UNPACKS_TO * self._most:
-                raise ChatError("files.import_too_large", megabytes=_UNPACKS_TO * self._most // 2**20)
-            if not members:
-                raise ChatError("files.no_chats_in_zip")
-            for member in members:
-                yield from self._chats(archive.open(member))
+        with _unpacking():
+            for member in self._members:
+                yield from self._chats(self._archive.open(member))
                 self._passed += member.file_size
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, NotImplementedError):
-            raise ChatError("files.bad_zip") from None
 
     def _chats(self, part: IO[bytes]) -> Iterator[object]:
         self._part = part
-        stream = JsonStream(_as_text(part), self._most and MAX_UPLOAD_BYTES)
+        stream = JsonStream(_as_text(part), self.most and MAX_UPLOAD_BYTES)
         try:
             yield from _grouped(stream)
         except UnicodeError:
             raise ChatError("files.import_binary") from None
+
+
+@contextmanager
+def _unpacking() -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
+        raise ChatError("files.bad_zip") from None
 
 
 def _as_text(part: IO[bytes]) -> IO[str]:

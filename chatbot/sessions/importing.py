@@ -5,7 +5,6 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import IO
 
 from sqlalchemy import Connection
 
@@ -73,18 +72,18 @@ class Importer:
         self._planner.current(session_id)  # counts it, so that lists show its context
 
     def import_file(
-        self, visitor: Visitor, owners: Sequence[str], file: IO[bytes], most: int | None
+        self, visitor: Visitor, owners: Sequence[str], source: ChatFile
     ) -> Iterator[ImportReport]:
         """Makes a session of each chat that `owners` lack, and reports from time to time.
 
-        Raises if the file's only chat, or its start, cannot be read. `most` is the upload limit, if any.
+        Raises if the file's only chat, or its start, cannot be read.
         """
         known: dict[str, list[str]] = defaultdict(list)  # session ids by origin
         with self._database.reading() as connection:
             for session_id, origin in transfer.origins(connection, owners):
                 known[origin].append(session_id)
                 known[digest(session_id)].append(session_id)
-        source, report = ChatFile(file, most), ImportReport()
+        report, most = ImportReport(), source.most
         newest, due = -1.0, time.monotonic() + REPORT_SECONDS
         try:
             for number, (given, alone) in enumerate(_with_alone(source), 1):

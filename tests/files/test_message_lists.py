@@ -142,7 +142,7 @@ def test_an_unknown_role_is_named():
         ([], "no_messages"),
         ([{"role": "system", "content": "a"}], "no_messages"),
         ({"chat": LIST}, "no_list"),
-        ('"text"', "no_list"),
+        (7, "no_list"),
         ([{"messages": LIST}] * 2, "several"),
     ],
     ids=range(5),

@@ -3,6 +3,8 @@
 import io
 import json
 
+from chatbot.files.imports import ChatFile
+
 T = 1_700_000_000
 
 
@@ -11,7 +13,9 @@ def import_file(chat, given, most=50 * 2**20):
     data = given if isinstance(given, bytes) else json.dumps(given, ensure_ascii=False).encode()
 
     async def reports():
-        return [each async for each in chat.service.import_file(chat.visitor, io.BytesIO(data), most)]
+        return [
+            each async for each in chat.service.import_file(chat.visitor, ChatFile(io.BytesIO(data), most))
+        ]
 
     return chat.chats.begin(reports()).result(600)
 

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from chatbot.errors import ChatError
 from chatbot.files.attachments import MAX_UPLOAD_BYTES, read_again, read_attachment
-from chatbot.files.imports import MAX_FILE_BYTES
+from chatbot.files.imports import MAX_FILE_BYTES, ChatFile
 from chatbot.locales import Language, say
 from chatbot.records import Visitor
 from chatbot.server.checks import fields, page_route
@@ -27,46 +27,57 @@ from chatbot.ui.views.files import file_text
 UPLOADS = 3  # at once, which bounds the memory that they take
 UPLOAD_SECONDS = 300  # for each `MAX_UPLOAD_BYTES`
 PART_BYTES = 250_000
+DOWNLOAD_BYTES = 4_000_000  # of memory, however long the file
+# The most memory that reading takes, for each byte that is read.
+ATTACH_WEIGHT = 6
+IMPORT_WEIGHT = 7
 PRIVATE = {"Cache-Control": "no-store"}
 
 
 def routes(service: Service) -> list[Route]:
-    uploads, exports = asyncio.Semaphore(UPLOADS), asyncio.Semaphore(1)
-    addresses: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+    uploads = asyncio.Semaphore(UPLOADS)
+    parties: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def uploading(session_id: str, visitor: Visitor) -> AsyncIterator[None]:
-        """One to an address, so that a slow sender cannot take every place."""
+    async def uploading(request: Request, session_id: str, visitor: Visitor) -> AsyncIterator[None]:
+        """One to a party, so that a slow sender cannot take every place."""
         await service.admit(session_id, visitor)
-        async with addresses.setdefault(visitor.address or visitor.id, asyncio.Lock()), uploads:
+        async with parties.setdefault(request.state.caller.party, asyncio.Lock()), uploads:
             yield
 
     async def attach(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         name, edit = request.query_params.get("name", ""), request.query_params.get("edit") or "0"
         if not (edit.isascii() and edit.isdigit() and len(edit) < 10):
             raise ChatError("service.bad_request")
-        async with uploading(session_id, visitor), _received(request) as file:
+        async with uploading(request, session_id, visitor), _received(request) as file:
+            request.state.hold.grow(ATTACH_WEIGHT * file.tell())
+            file.seek(0)
             reading = await asyncio.to_thread(lambda: read_attachment(name, file.read()))
             await service.attach(session_id, visitor, name, reading, int(edit))
         return JSONResponse({})
 
     async def reread(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await fields(request, id=int, choice=str)
-        async with uploading(session_id, visitor):
+        async with uploading(request, session_id, visitor):
             file = await service.waiting_file(session_id, given["id"])
+            request.state.hold.grow(ATTACH_WEIGHT * (len(file.source) or len(file.text)))
             reading = await asyncio.to_thread(read_again, file, given["choice"])
             file_id = await service.revise_file(session_id, visitor, file.id, reading)
         return JSONResponse({"id": file_id})
 
     async def text(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         file_id = (await fields(request, id=int))["id"]
-        async with exports:  # the whole file is read for it
+        request.state.hold.grow(DOWNLOAD_BYTES)
+        async with request.state.shares.lane(request):
             return HTMLResponse(
                 file_text(await service.waiting_file(session_id, file_id), language), 200, PRIVATE
             )
 
     async def image(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
-        data = await service.image(session_id, visitor, (await fields(request, key=str))["key"])
+        key = (await fields(request, key=str))["key"]
+        async with request.state.shares.lane(request):
+            data = await service.image(session_id, visitor, key)
+        request.state.hold.grow(len(data))
         return Response(data, 200, PRIVATE, "image/png" if data.startswith(b"\x89PNG") else "image/jpeg")
 
     async def import_(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
@@ -74,8 +85,12 @@ def routes(service: Service) -> list[Route]:
 
         async def lines() -> AsyncGenerator[str, None]:
             most = MAX_UPLOAD_BYTES if service.info().limits.public else MAX_FILE_BYTES
-            async with uploading(session_id, visitor), _received(request) as file:
-                async for report in service.import_file(visitor, file, most):
+            async with uploading(request, session_id, visitor), _received(request) as file:
+                source = await asyncio.to_thread(ChatFile, file, most)
+                request.state.hold.grow(
+                    IMPORT_WEIGHT * min(source.size, MAX_UPLOAD_BYTES)
+                )  # a chat at a time
+                async for report in service.import_file(visitor, source):
                     yield _line(report, language)
 
         async def resumed(first: str, rest: AsyncGenerator[str, None]) -> AsyncIterator[str]:
@@ -91,7 +106,8 @@ def routes(service: Service) -> list[Route]:
         form = (await fields(request, form=str))["form"]
         if form not in (*get_args(ExportFormat), "all"):
             raise ChatError("service.bad_request")
-        async with exports:
+        request.state.hold.grow(DOWNLOAD_BYTES)
+        async with request.state.shares.lane(request):
             made = await (
                 service.export_all(visitor)
                 if form == "all"
@@ -100,15 +116,14 @@ def routes(service: Service) -> list[Route]:
         named = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(made.name, safe='')}"}
         return StreamingResponse(_in_parts(made.file), 200, PRIVATE | named, "application/octet-stream")
 
-    handlers = {
-        "attach": attach,
-        "reread": reread,
-        "file": text,
-        "image": image,
-        "import": import_,
-        "export": export,
-    }
-    return [page_route(name, handler) for name, handler in handlers.items()]
+    return [
+        page_route("attach", attach),
+        page_route("reread", reread),
+        page_route("file", text, rate="preview"),
+        page_route("image", image, rate="draft"),
+        page_route("import", import_),
+        page_route("export", export, rate="export"),
+    ]
 
 
 def _line(report: ImportReport, language: Language) -> str:
@@ -126,7 +141,7 @@ def _in_parts(file: IO[bytes]) -> Iterator[bytes]:
 
 @asynccontextmanager
 async def _received(request: Request) -> AsyncIterator[IO[bytes]]:
-    """The request's body, on the disk once it is more than a part."""
+    """The request's body, on the disk once it is more than a part. The file stands at its end."""
     with tempfile.SpooledTemporaryFile(PART_BYTES) as file:
         try:
             async with asyncio.timeout(UPLOAD_SECONDS) as limit:
@@ -134,7 +149,7 @@ async def _received(request: Request) -> AsyncIterator[IO[bytes]]:
                 async for part in request.stream():
                     file.write(part)
                     limit.reschedule(first + UPLOAD_SECONDS * (file.tell() // MAX_UPLOAD_BYTES))
-            file.seek(0)
+            file.flush()
         except TimeoutError:
             raise ChatError("service.slow_upload") from None
         except OSError:

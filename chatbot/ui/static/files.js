@@ -64,8 +64,7 @@
     else act("redraw");
   }
 
-  async function download(form) {
-    const response = await post("export", { form });
+  async function save(response) {
     const name = decodeURIComponent(response.headers.get("Content-Disposition").split("''")[1]);
     const link = create("a", { href: URL.createObjectURL(await response.blob()), download: name });
     link.click();
@@ -138,7 +137,7 @@
 
   local("attach", () => $("#attach input").click());
   local("import", () => $("#import input").click());
-  local("export", download);
+  local("export", async (form) => save(await post("export", { form })));
   local("open_file", openFile);
   local("close_file", () => dialog().close());
   local("reread", (value) => reread(...value.split(" ")));
