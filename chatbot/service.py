@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from chatbot.billing.allowances import APP, Allowance, Allowances
 from chatbot.billing.budget import Budget, Limits, forget_old_quotas
@@ -20,6 +20,7 @@ from chatbot.billing.remaining import RemainingBudget
 from chatbot.billing.reports import Days, Grouping, Reports, Spending, UsageRow
 from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
+from chatbot.files.imports import ChatFile
 from chatbot.files.readers.reading import Reading
 from chatbot.locales import Language
 from chatbot.memory.compaction import Scope
@@ -81,6 +82,7 @@ class AppInfo:
     tool_servers: tuple[ServerStatus, ...]  # those that visitors may use
     locked: frozenset[str]  # the options that visitors cannot change
     hides_system_prompt: bool
+    vision_models: tuple[str, ...]  # those that take images
 
 
 class Service(People):
@@ -202,6 +204,7 @@ class Service(People):
             self._tools.servers.statuses(),
             self._settings.locked_options,
             self._settings.hide_system_prompt,
+            tuple(name for name in self._provider.names if self._catalogue.spec(name).vision),
         )
 
     async def is_healthy(self) -> bool:
@@ -437,11 +440,9 @@ class Service(People):
         with self.refusals.noting(visitor.id):
             await self._run(self._importer.fill, session_id, visitor, document)
 
-    async def import_file(
-        self, visitor: Visitor, file: IO[bytes], most: int | None
-    ) -> AsyncGenerator[ImportReport, None]:
-        """Make a session of each chat in the file. `most` is the upload limit; None lifts every limit."""
-        reports = self._importer.import_file(visitor, self._session_owners(visitor), file, most)
+    async def import_file(self, visitor: Visitor, file: ChatFile) -> AsyncGenerator[ImportReport, None]:
+        """Make a session of each chat in the file."""
+        reports = self._importer.import_file(visitor, self._session_owners(visitor), file)
         with self.refusals.noting(visitor.id):
             while report := await self._run(next, reports, None):
                 yield report

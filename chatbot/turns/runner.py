@@ -17,9 +17,9 @@ from chatbot.models.call import CallOutput
 from chatbot.models.cancellation import Stopped
 from chatbot.models.provider import Provider
 from chatbot.people.refusals import RefusalLog
-from chatbot.records import Message, PromptInput, Purpose, Visitor
+from chatbot.records import Message, Purpose, Visitor
 from chatbot.settings import Settings
-from chatbot.store import attachments, leases, messages
+from chatbot.store import leases, messages
 from chatbot.store.database import Database
 from chatbot.store.leases import Lease
 from chatbot.store.retrying import RetryingWriter
@@ -166,12 +166,14 @@ class Turn:
         request, prompt = self._request, self._request.prompt
         require_fit(request)
         notes = prompt_notes(prompt, with_passages=purpose == "reply")
+        if not request.config.vision and (unseen := len(prompt.input.images)):
+            self.stream.note(ChatError("files.unseen", model=request.config.model, count=unseen))
         saved = ReplyWriter(self._lease, self.stream, self._account, request, notes)
         recalled = prompt.parts.get("recalled", 0)
         sent = ModelRequest(
             purpose,
             request.config,
-            await self._with_images(prompt.input),
+            prompt.input,
             prompt.counted,
             prompt.tokens,
             recalled=recalled,
@@ -180,15 +182,6 @@ class Turn:
 
     async def _compact(self, cut: Message) -> None:
         self._request, _ = await self._compactor.run(self._job, self._request, cut)
-
-    async def _with_images(self, given: PromptInput) -> PromptInput:
-        keys, config = [image["key"] for image in given.images], self._request.config
-        if keys and config.vision:
-            data = await self._database.read(attachments.image_data, self._lease.session_id, keys)
-            return replace(given, image_data=data)
-        if keys:
-            self.stream.note(ChatError("files.unseen", model=config.model, count=len(keys)))
-        return given
 
     async def _reload(self) -> None:
         self._request = await self._database.run(self._planner.current, self._lease.session_id)
