@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from chatbot.errors import ChatError, SetupError
-from chatbot.models.catalogue import Catalogue
 from chatbot.models.prices import Price
-from chatbot.models.provider import Provider
+from chatbot.models.provider import ModelProfile
+from chatbot.models.servers import Servers
+from chatbot.models.windows import LearnedWindows
 from chatbot.options import MAX_WINDOW, SessionOptions
 from chatbot.records import JsonObject
 from chatbot.settings import Settings
 from chatbot.tokens.counter import Counter
+from chatbot.tokens.remote import hurried
 
 DEFAULT_WINDOW = 96_000
 DEFAULT_REPLY = 8_192
@@ -29,7 +31,7 @@ class RequestConfig:
     parallel: bool  # its server takes two calls at once
     bills_after_stop: bool  # its server may go on writing, and billing, after a disconnect
     window: int
-    window_assumed: bool  # the catalogue does not know the model, and nobody has set a window
+    window_assumed: bool  # neither the catalogue, the server nor a setting gives it
     reply_tokens: int
     thinking_budget: int  # 0 with thinking off
     temperature: float | None
@@ -60,8 +62,12 @@ class RequestConfig:
 
     @property
     def schema_tokens(self) -> int:
-        roles = ["system", "user"] if self.system_prompt else ["user"]
-        return self.counter.overhead(roles, self.schemas) - self.counter.overhead(roles)
+        return self._cost_of(self.schemas)
+
+    @property
+    def tool_tokens(self) -> int:
+        """Of the schemas that are sent."""
+        return self._cost_of(self.tools) if self.tools else 0
 
     @property
     def setup(self) -> str:
@@ -72,6 +78,11 @@ class RequestConfig:
     def summary_tokens(self) -> int:
         return min(2_000, self.window // 8)
 
+    def _cost_of(self, schemas: tuple[JsonObject, ...]) -> int:
+        roles = ["system", "user"] if self.system_prompt else ["user"]
+        with hurried():  # it is asked on the event loop
+            return self.counter.overhead(roles, schemas) - self.counter.overhead(roles)
+
 
 def _output_ceiling(window: int) -> int:
     return window * 3 // 4
@@ -81,97 +92,126 @@ class ConfigResolver:
     def __init__(
         self,
         settings: Settings,
-        catalogue: Catalogue,
-        provider: Provider,
+        servers: Servers,
+        windows: LearnedWindows,
         is_public: Callable[[], bool],
         server_schemas: Callable[[SessionOptions], tuple[JsonObject, ...]] = lambda _: (),
     ) -> None:
         self._settings = settings
-        self._catalogue = catalogue
-        self._provider = provider
+        self._servers = servers
+        self._windows = windows
         self._is_public = is_public
         self._server_schemas = server_schemas
-        ceiling = _output_ceiling(self._window(provider.names[0], None))
+        profile = servers.profile(servers.names[0])
+        ceiling = _output_ceiling(min(self._owners_window(profile), profile.max_input or MAX_WINDOW))
         if (settings.max_reply_tokens or 0) > ceiling:
             raise SetupError(f"CHATBOT_MAX_REPLY_TOKENS: at most {ceiling}, to leave room in the window")
 
     def resolve(self, options: SessionOptions, schemas: tuple[JsonObject, ...]) -> RequestConfig:
         """Stored options may come from an import or an earlier set-up, so they are bent to today's bounds."""
-        settings, provider = self._settings, self._provider
+        settings = self._settings
         options = options.without(settings.locked_options)
         model = self._model(options)
-        spec = self._catalogue.spec(model)
-        window = self._window(model, options.context_window_tokens)
-        usual = (
-            DEFAULT_REPLY if spec.max_output else DEFAULT_REPLY // 2
-        )  # an unknown model may be a small one
-        owners = settings.max_reply_tokens or min(usual, window // 8)
-        wanted = min(options.max_reply_tokens or owners, owners if self._is_public() else MAX_WINDOW)
-        reply = min(wanted, spec.max_output or wanted, _output_ceiling(window))
-        can_think = provider.can_think and (spec.thinking or not spec.known)
-        thinking = 0
-        if can_think and _either(options.thinking, settings.thinking):
-            reply = thinking = min(reply, _output_ceiling(window) // 2)
-        window_set = (
-            options.context_window_tokens or settings.context_window_tokens or provider.default_window
+        profile = self._servers.profile(model)
+        window = self._window(profile, options.context_window_tokens)
+        reply = min(
+            options.max_reply_tokens or self._owners_reply(profile, window), self._most_reply(profile, window)
         )
+        thinking = 0
+        if profile.can_think and _either(options.thinking, settings.thinking):
+            reply = thinking = min(reply, _output_ceiling(window) // 2)
+        window_set = options.context_window_tokens or settings.context_window_tokens or profile.default_window
         return RequestConfig(
             model=model,
-            counter=provider.counter(model),
-            price=self._catalogue.price(model, provider.region),
-            free=provider.free,
-            vision=bool(spec.vision),
-            parallel=not provider.free,
-            bills_after_stop=not provider.free and provider.region is None,
+            counter=self._servers.counter(model),
+            price=profile.price,
+            free=profile.free,
+            vision=profile.vision,
+            parallel=profile.parallel,
+            bills_after_stop=profile.bills_after_stop,
             window=window,
-            window_assumed=not (window_set or spec.max_input),
+            window_assumed=not (window_set or (profile.live and self._model_window(profile))),
             reply_tokens=reply,
             thinking_budget=thinking,
             temperature=options.temperature,
             system_prompt=(
                 settings.system_prompt if options.system_prompt is None else options.system_prompt
             ),
-            can_think=can_think,
-            can_use_tools=spec.tools,
-            tools_on=spec.tools and _either(options.tools, settings.tools),
+            can_think=profile.can_think,
+            can_use_tools=profile.tools,
+            tools_on=profile.tools and _either(options.tools, settings.tools),
             schemas=schemas,
             token_cap=options.token_cap,
             cost_cap=options.cost_cap,
             verbatim_tokens=options.verbatim_tokens,
-            server_schemas=self._server_schemas(options) if spec.tools else (),
+            reasoning_back=profile.dialect.reasoning_back,
+            server_schemas=self._server_schemas(options) if profile.tools else (),
         )
 
     def check(self, options: SessionOptions) -> None:
         """Refuse a choice that `resolve` would have to bend, or that the owner has not allowed."""
-        if options.model is not None and options.model not in self._provider.names:
+        if options.model not in (None, self._model(options)):
             raise ChatError("options.model")
-        model = self._model(options)
-        largest = self._window(model, MAX_WINDOW)
+        profile = self._servers.profile(self._model(options))
+        largest = self._window(profile, MAX_WINDOW)
         if (options.context_window_tokens or 0) > largest:
             raise ChatError("options.window_too_large", most=largest)
         config = self.resolve(options, ())
-        most = min(_output_ceiling(config.window), self._catalogue.spec(model).max_output or MAX_WINDOW)
-        if self._is_public():
-            most = self.resolve(
-                options.without(["max_reply_tokens"]).model_copy(update={"thinking": False}), ()
-            ).reply_tokens
+        most = self._most_reply(profile, config.window)
         if (options.max_reply_tokens or 0) > most:
             raise ChatError("options.reply_too_large", most=most)
-        if config.counter.text(config.system_prompt) > config.limit // 2:
-            raise ChatError("options.system_prompt_too_large", most=config.limit // 2)
+        with hurried():  # this runs inside a transaction
+            if config.counter.text(config.system_prompt) > config.limit // 2:
+                raise ChatError("options.system_prompt_too_large", most=config.limit // 2)
         if options.cost_cap is not None and config.price is None:
             raise ChatError("options.no_price")
 
+    def require_offered(self, model: object) -> None:
+        """Refuse to newly choose a model that no server has. It may wait for a server's list."""
+        unlisted = isinstance(model, str) and model not in self._servers.names
+        if unlisted and (self._is_public() or not self._servers.offers(str(model))):
+            raise ChatError("options.model")
+
+    def offered(self) -> tuple[str, ...]:
+        """The models that a session may choose, the default first."""
+        return tuple(filter(None, self._servers.names)) if self._is_public() else self._servers.found()
+
+    def largest_window(self, profile: ModelProfile) -> int | None:
+        """What the owner's settings and the server allow. None if neither has said."""
+        owners = self._settings.context_window_tokens or profile.default_window
+        sizes = (owners, self._model_window(profile))
+        known = min(filter(None, sizes), default=None)
+        return known and min(known, self._window(profile, MAX_WINDOW))
+
     def _model(self, options: SessionOptions) -> str:
         # The owner may have taken a session's model off the list since.
-        names = self._provider.names
-        return options.model if options.model is not None and options.model in names else names[0]
+        names, name = self._servers.names, options.model
+        allowed = name and (name in names or (not self._is_public() and self._servers.may_have(name)))
+        return name if name and allowed else names[0]
 
-    def _window(self, model: str, chosen: int | None) -> int:
-        owners = self._settings.context_window_tokens or self._provider.default_window or DEFAULT_WINDOW
+    def _window(self, profile: ModelProfile, chosen: int | None) -> int:
+        owners = self._owners_window(profile)
         # A larger window means dearer or slower requests, so in public the owner's is the ceiling.
         wanted = min(chosen or owners, owners if self._is_public() else MAX_WINDOW)
-        return min(wanted, self._catalogue.spec(model).max_input or MAX_WINDOW)
+        return min(wanted, self._model_window(profile) or MAX_WINDOW)
+
+    def _owners_window(self, profile: ModelProfile) -> int:
+        return self._settings.context_window_tokens or profile.default_window or DEFAULT_WINDOW
+
+    def _model_window(self, profile: ModelProfile) -> int | None:
+        sizes = (profile.max_input, profile.server_window, self._windows.of(profile))
+        return min(filter(None, sizes), default=None)
+
+    def _owners_reply(self, profile: ModelProfile, window: int) -> int:
+        usual = DEFAULT_REPLY if profile.max_output else DEFAULT_REPLY // 2  # it may be a small model
+        wanted = self._settings.max_reply_tokens or min(usual, window // 8)
+        # The owner's figure was meant for a larger window than the server has turned out to have.
+        misjudged = wanted > _output_ceiling(window) and window == self._model_window(profile)
+        return window // 4 if misjudged else wanted
+
+    def _most_reply(self, profile: ModelProfile, window: int) -> int:
+        most = min(_output_ceiling(window), profile.max_output or MAX_WINDOW)
+        return min(most, self._owners_reply(profile, window)) if self._is_public() else most
 
 
 def _either(chosen: bool | None, default: bool) -> bool:

@@ -9,10 +9,13 @@ from typing import Any, TypeVar
 
 from chatbot.errors import SetupError
 from chatbot.models.catalogue import Catalogue, ModelSpec
+from chatbot.models.dialect import Dialect
+from chatbot.models.discovery import Listing
 from chatbot.records import ChatMessage, JsonObject
 from chatbot.tokens import sources
 from chatbot.tokens.counter import Counter, is_fault, kind
 from chatbot.tokens.framing import RuleFraming
+from chatbot.tokens.remote import RemoteCounter
 from chatbot.tokens.sources import LoadedVocabulary
 from chatbot.tokens.vocabulary import bundled
 
@@ -31,7 +34,7 @@ class Counters:
                 f"CHATBOT_TOKENIZER: {tokenizer} is neither a hub name (org/name) "
                 "nor a folder that holds tokenizer.json"
             )
-        self._catalogue = catalogue
+        self.catalogue = catalogue
         self._tokenizer = tokenizer
         self._lock = threading.Lock()
         self._found: dict[str | None, LoadedVocabulary | None] = {
@@ -41,7 +44,7 @@ class Counters:
 
     def get(self, model: str, wait: float = 0) -> Counter:
         """Ask for each turn: the answer changes when a download lands. Only a first call can `wait`."""
-        spec = self._catalogue.spec(model)
+        spec = self.catalogue.spec(model)
         source = self._tokenizer or spec.vocabulary
         # Looked up without the lock, so that one model's loading holds up no other.
         if counter := self._counters.get((model, self._found.get(source) is not None)):
@@ -58,7 +61,24 @@ class Counters:
     def from_folder(self, model: str, folder: Path) -> Counter:
         """The counter for a model that runs here, from its own files."""
         found = _attempt(f"load the tokenizer of {model}", lambda: sources.in_folder(folder))
-        return _counter(self._catalogue.spec(model), found, own_template=True)
+        return _counter(self.catalogue.spec(model), found, own_template=True)
+
+    def from_server(
+        self, model: str, listing: Listing, bare: str, identity: str, dialect: Dialect
+    ) -> Counter | None:
+        """The server's own counts, or at least its vocabulary, unless the owner has chosen one. Blocks."""
+        spec, engine = self.catalogue.spec(model), listing.engine
+        if engine is None or self._tokenizer or any(entry.vocabulary for entry in spec.own):
+            return None
+
+        def count(messages: list[ChatMessage], tools: Sequence[JsonObject], thinking: bool) -> int:
+            request = {"messages": messages} | (dialect.thinking_on if thinking else dialect.thinking_off)
+            return engine.count(bare, request | ({"tools": list(tools)} if tools else {}))
+
+        if engine.counts:
+            return _attempt(f"have {model} count", lambda: RemoteCounter(spec.template, identity, count))
+        vocabulary = _attempt(f"read the vocabulary of {model}", lambda: engine.vocabulary(bare))
+        return Counter(RuleFraming(vocabulary, spec.template, exact=False)) if vocabulary else None
 
     def _find(self, source: str, wait: float) -> None:
         def fetch() -> None:

@@ -3,7 +3,7 @@
 import errno
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
 
-from chatbot.errors import ChatError, HubRefusedError
+from chatbot.errors import ChatError
 
 log = logging.getLogger(__name__)
 
@@ -23,21 +23,12 @@ REFUSED = (401, 403, 404, 410, 451)
 DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 LISTING_SECONDS = 15
 
-# The model's name, then bytes done and bytes in all.
-Progress = Callable[[str, int, int], None]
+Progress = Callable[[int, int], None]  # bytes done, and bytes in all
 
 
-def fetch(sources: Sequence[str], progress: Progress) -> tuple[str, Path]:
-    """The first source that is on disk, else the first that the hub will serve, and its folder."""
-    for source in sources:
-        if folder := on_disk(source):
-            return source, folder
-    for source in sources[:-1]:
-        try:
-            return source, _download(source, progress)
-        except HubRefusedError:
-            log.warning("The hub refused %s, so the next model is used.", source)
-    return sources[-1], _download(sources[-1], progress)
+def fetch(source: str, progress: Progress) -> Path:
+    """The folder of a model, downloaded unless it is on disk."""
+    return on_disk(source) or _download(source, progress)
 
 
 def on_disk(source: str) -> Path | None:
@@ -71,7 +62,7 @@ def _download(name: str, progress: Progress) -> Path:
         # The hub's client wraps a refused file in an error about its cache.
         answer = error if isinstance(error, HfHubHTTPError) else error.__cause__
         if isinstance(answer, HfHubHTTPError) and answer.response.status_code in REFUSED:
-            raise HubRefusedError("models.hub_refused", model=name) from None
+            raise ChatError("models.hub_refused", model=name) from None
         entry = "disk" if getattr(error, "errno", None) in DISK else "hub_unreachable"
         raise ChatError(f"models.{entry}", model=name) from None
 
@@ -102,7 +93,7 @@ def _download_files(name: str, progress: Progress) -> Path:
     def show(count: int) -> None:
         count = min(count, total)
         bar.update(count - bar.n)
-        progress(name, count, total)
+        progress(count, total)
 
     # File by file: `snapshot_download` uses a thread pool, which Ctrl-C would have to wait for.
     with tqdm(desc=f"Downloading {name}", total=total, unit="B", unit_scale=True, mininterval=1) as bar:

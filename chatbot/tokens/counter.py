@@ -31,7 +31,7 @@ class Counter:
         self._use(framing)
 
     def text(self, text: str) -> int:
-        return self._run(lambda framing: framing.vocabulary.count(text))
+        return self._run(lambda framing: framing.text(text))
 
     def block(self, block: str, first: bool) -> int:
         """One of the `blocks` of a text."""
@@ -80,8 +80,12 @@ class Counter:
 
     def reply(self, content: str, reasoning: str = "", tool_calls: Sequence[JsonObject] | None = None) -> int:
         """A call's output."""
-        thought = self.text(reasoning) + THINK_BLOCK if reasoning else 0
-        return thought + self.text(self._framing.body(content, tool_calls))
+
+        def count(framing: RuleFraming) -> int:
+            thought = framing.vocabulary.count(reasoning) + THINK_BLOCK if reasoning else 0
+            return thought + framing.vocabulary.count(framing.body(content, tool_calls))
+
+        return self._run(count)
 
     def _fit(self, block: str, first: bool, tokens: int) -> int:
         def size(length: int) -> int:

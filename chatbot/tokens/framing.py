@@ -40,6 +40,9 @@ class RuleFraming:
         self._rule = rule
         self._schemas = lru_cache(maxsize=64)(vocabulary.count)
 
+    def text(self, text: str) -> int:
+        return self.vocabulary.count(text)
+
     def message(self, message: ChatMessage) -> int:
         role, content = message["role"], message["content"]
         if self._rule.form == "chatml-xml":

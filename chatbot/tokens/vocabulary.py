@@ -10,12 +10,20 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 BUNDLED = "qwen-151k"
 QWEN_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+# How a GGUF file's vocabulary splits text, by the name that the file gives. Most others are close to Qwen's.
+GGUF_PATTERNS = {
+    "smollm": r"\p{N}|'(?:s|t|re|ve|m|ll|d)| ?\p{L}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
+    **dict.fromkeys(
+        ["llama-bpe", "gpt-4o", "deepseek-v3"], QWEN_PATTERN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+    ),
+}
 # The bundled file lacks the tags that Qwen 2.5 and 3 added; each is one token.
 QWEN_SPECIALS = (
     *("<|endoftext|>", "<|im_start|>", "<|im_end|>"),
@@ -101,6 +109,26 @@ def from_openai(name: str) -> Vocabulary:
     definition = ENCODING_CONSTRUCTORS[name]()
     encoding = tiktoken.Encoding(**definition)
     definition["mergeable_ranks"].clear()
+    return Vocabulary(name, lambda text: len(encoding.encode_ordinary(text)))
+
+
+def from_gguf(metadata: dict[str, Any]) -> Vocabulary | None:
+    """The byte-pair vocabulary in a GGUF file's metadata. None for another kind, such as SentencePiece."""
+    import tiktoken
+
+    merges = metadata.get("tokenizer.ggml.merges")
+    if metadata.get("tokenizer.ggml.model") != "gpt2" or not merges:
+        return None
+    # Merges spell a printable byte as itself, and the others as the characters from U+0100 on.
+    unprintable = [*range(33), *range(127, 161), 173]
+    to_byte = {256 + index: byte for index, byte in enumerate(unprintable)} | {ord(" "): None}
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    for merge in merges:
+        ranks.setdefault(merge.translate(to_byte).encode("latin-1"), len(ranks))
+    pattern = GGUF_PATTERNS.get(metadata.get("tokenizer.ggml.pre", ""), QWEN_PATTERN)
+    name = hashlib.sha256("\n".join([pattern, *merges]).encode()).hexdigest()
+    encoding = tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+    ranks.clear()
     return Vocabulary(name, lambda text: len(encoding.encode_ordinary(text)))
 
 

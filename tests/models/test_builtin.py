@@ -18,7 +18,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from chatbot.errors import ChatError
 from chatbot.models import download
 from chatbot.models.base import to_openai
-from chatbot.models.provider import BUILT_IN_MODELS
+from chatbot.models.built_in import BUILT_IN_MODELS
 from tests.support.apps import ROOT
 from tests.support.needs import lacking
 from tests.support.providers import TOOL, ask, provider_with, stream, until
@@ -57,7 +57,12 @@ def test_local_counts_equal_the_engines_over_ten_turns(real):
         assert result.whole.usage_metadata["input_tokens"] == counted
         assert result.whole.response_metadata["finish_reason"] in ("stop", "length")
         messages.append(AIMessage(result.text))
-    assert (real.names, real.status().state, real.free, real.default_window) == (
+    assert (
+        real.names,
+        real.status().state,
+        real.profile(SMALL).free,
+        real.profile(SMALL).default_window,
+    ) == (
         (SMALL,),
         "ready",
         True,
@@ -198,14 +203,14 @@ def failure(provider):
     return caught.value
 
 
-def test_a_refused_model_gives_way_and_only_needed_files_come_once(hub, capsys):
+def test_only_needed_files_come_and_only_once(hub, capsys):
     seen = []
-    name, folder = download.fetch(BUILT_IN_MODELS, lambda *step: seen.append(step))
-    assert (name, seen[0], seen[-1]) == (SECOND, (SECOND, 0, 1106), (SECOND, 1106, 1106))
+    folder = download.fetch(SECOND, lambda *step: seen.append(step))
+    assert (seen[0], seen[-1]) == ((0, 1106), (1106, 1106))
     assert seen == sorted(seen)
     assert f"Downloading {SECOND}: 100%" in capsys.readouterr().err
     hub.served, hub.status = set(), 503
-    assert download.fetch(BUILT_IN_MODELS, None) == (name, folder)
+    assert download.fetch(SECOND, None) == folder
     assert hub.fetched == ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
 
@@ -215,7 +220,7 @@ def test_a_failure_names_the_way_out_and_the_next_message_tries_again(hub):
     assert provider.counter(FIRST).request([{"role": "user", "content": "hi"}], [], False) > 0
     hub.status = 503
     sentence = str(failure(provider))
-    assert FIRST in sentence and "HF_ENDPOINT" in sentence and "folder" in sentence
+    assert SECOND in sentence and "HF_ENDPOINT" in sentence and "folder" in sentence
     hub.status = 403
     assert failure(provider).key == "models.load_failed"  # it got the files, which hold no real model
     assert provider.names == (SECOND,)

@@ -12,7 +12,7 @@ from chatbot.errors import ModelError
 from chatbot.models.cancellation import read_calls
 from chatbot.models.catalogue import Catalogue
 from chatbot.models.counters import Counters
-from chatbot.models.provider import open_provider
+from chatbot.models.servers import Servers
 from chatbot.settings import Settings
 
 KEY = "sk-dashscope-secret"
@@ -34,7 +34,7 @@ def counters():
 
 def provider_with(pace=0.0, **settings):
     unset = dict.fromkeys(["dashscope_api_key", "api_key", "base_url", "model"])
-    return open_provider(Settings(_env_file=None, **unset | settings), Catalogue(), counters(), lambda: pace)
+    return Servers(Settings(_env_file=None, **unset | settings), Counters(Catalogue()), lambda: pace).main
 
 
 def hosted(server, provider="dashscope", **settings):

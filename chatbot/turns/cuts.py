@@ -1,0 +1,101 @@
+"""Tells from a bill that a server has read less than it was sent. Some drop old turns without a word."""
+
+from dataclasses import dataclass, replace
+
+from chatbot.billing.meter import ModelRequest
+from chatbot.records import Message
+from chatbot.settings import MIN_WINDOW
+from chatbot.tokens.images import image_tokens
+
+NOTICEABLE = 200  # tokens
+DENSEST = 0.75  # a server's tokens to one of ours, until it shows a denser vocabulary
+FULL = 0.97  # of the server's window
+CACHE_BLOCK = 256  # caches hold whole blocks, of up to this many tokens
+PADDING = [Message("user", " ".join(["the"] * 400)), Message("assistant", "Yes.")]
+PADDING_TOKENS = 410  # in any vocabulary
+USUAL_WINDOWS = [2**power for power in range(9, 22)]
+
+
+@dataclass(slots=True)
+class Habits:
+    """What has explained one model's short bills."""
+
+    density: float = DENSEST
+    hides_cache: bool = False  # it leaves out what it had cached, and does not say so
+
+
+@dataclass(frozen=True, slots=True)
+class Bill:
+    """One call of a session, against our own count of it."""
+
+    counted: int  # without the parts whose count is a guess
+    billed: int
+    cached: int  # counted in `billed` or not: servers differ
+    output: int
+    surplus: float = 0  # the most that this prompt, or one that it extends, was billed above the least likely
+
+    @classmethod
+    def of(cls, request: ModelRequest, billed: int, cached: int, output: int) -> "Bill":
+        guessed = image_tokens(request.prompt.images if request.prompt.vision else None)
+        return cls(request.counted - guessed - request.config.tool_tokens, billed, cached, output)
+
+    def after(self, before: "Bill | None", habits: Habits) -> "Bill":
+        earlier = before.surplus if before and before.counted <= self.counted else 0
+        return replace(self, surplus=max(earlier, self.billed - self.counted * habits.density))
+
+    def shortfall(self, habits: Habits) -> float:
+        return self.counted * habits.density + self.surplus - self.billed
+
+    def follows_cache(self, before: "Bill | None") -> bool:
+        """What is missing is just the call before."""
+        missing = self.counted - self.billed
+        return before is not None and abs(missing - before.counted) <= CACHE_BLOCK + before.output
+
+
+def is_short(request: ModelRequest, bill: Bill, before: Bill | None, habits: Habits) -> bool:
+    """By more than caching or a stand-in vocabulary explains."""
+    # Recalled text is swapped at each turn, so what earlier bills showed does not hold for it.
+    swapped = request.recalled * (1 - habits.density)
+    if bill.shortfall(habits) - swapped < NOTICEABLE:
+        return False
+    if abs(bill.counted - bill.billed - bill.cached) <= min(bill.cached, bill.counted * (1 - habits.density)):
+        return False
+    if habits.hides_cache and bill.follows_cache(before):
+        return False
+    # No server keeps less than the question, so a tiny figure below that is no count at all.
+    return bill.billed >= min(MIN_WINDOW, least_prompt(request) * habits.density)
+
+
+def padded(request: ModelRequest) -> ModelRequest:
+    """The same prompt behind one more old turn. A server that cuts bills no more for it; any other does."""
+    return replace(
+        request,
+        purpose="check",
+        config=replace(request.config, reply_tokens=1, thinking_budget=0),
+        prompt=replace(request.prompt, history=[*PADDING, *request.prompt.history]),
+        counted=request.counted + PADDING_TOKENS,
+        predicted=request.predicted + PADDING_TOKENS,
+    )
+
+
+def explain(bill: Bill, before: Bill | None, padded_bill: int, habits: Habits) -> bool:
+    """Whether the padded call shows that nothing was cut. If so, the reason is remembered."""
+    if padded_bill < bill.billed + PADDING_TOKENS // 2:
+        return False
+    whole = padded_bill - PADDING_TOKENS
+    habits.density = max(0.1, min(habits.density, 0.9 * whole / bill.counted))
+    habits.hides_cache |= whole > bill.billed + NOTICEABLE and bill.follows_cache(before)
+    return True
+
+
+def likely_window(request: ModelRequest, billed: int) -> int:
+    """What was read, unless that is little: servers drop whole messages, and the last may have been long."""
+    if billed >= max(USUAL_WINDOWS[0], least_prompt(request) * 3 // 2):
+        return billed
+    usual = [size for size in USUAL_WINDOWS if billed <= size < min(request.counted, request.config.window)]
+    return (usual[0 if billed >= USUAL_WINDOWS[0] else -1]) if usual else max(billed, MIN_WINDOW)
+
+
+def least_prompt(request: ModelRequest) -> int:
+    question = request.prompt.question
+    return (question.tokens if question else 0) + len(request.prompt.system) // 5
