@@ -88,10 +88,6 @@ class ModelGoneError(ModelError):
     """The server does not have the model, or has it no more."""
 
 
-class HubRefusedError(ChatError):
-    """The hub will not serve a model."""
-
-
 class StoreError(ChatError):
     """The database is locked, full or out of reach."""
 

@@ -22,7 +22,7 @@ MessageStatus = Literal[
     "failed",  # belongs to a turn that was refused or got no reply; never sent again
 ]
 CallStatus = Literal["running", "done", "stopped", "cut", "rejected"]
-Purpose = Literal["reply", "tool", "summary"]
+Purpose = Literal["reply", "tool", "summary", "check"]
 UsageSource = Literal["billed", "counted", "estimated"]
 
 

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from chatbot.billing.allowances import APP, Allowance, Allowances
 from chatbot.billing.budget import Budget, Limits, forget_old_quotas
 from chatbot.billing.ceiling import DayCeiling, day_ceiling
-from chatbot.billing.meter import Meter
 from chatbot.billing.remaining import RemainingBudget
 from chatbot.billing.reports import Days, Grouping, Reports, Spending, UsageRow
 from chatbot.errors import ChatError
@@ -28,7 +27,10 @@ from chatbot.memory.planner import Planner
 from chatbot.models.catalogue import Catalogue
 from chatbot.models.config import ConfigResolver
 from chatbot.models.counters import Counters
-from chatbot.models.provider import GivenProvider, Provider, Status, open_provider
+from chatbot.models.provider import Status
+from chatbot.models.saved import SavedServers
+from chatbot.models.servers import Servers
+from chatbot.models.windows import LearnedWindows
 from chatbot.options import SessionOptions
 from chatbot.people.people import People
 from chatbot.records import TERMINAL, Amount, Attachment, Call, JsonObject, Message, Session, Totals, Visitor
@@ -37,6 +39,7 @@ from chatbot.sessions.changes import SessionChanges
 from chatbot.sessions.editing import SessionEditor
 from chatbot.sessions.erasing import Eraser
 from chatbot.sessions.importing import Importer, ImportReport
+from chatbot.sessions.models import ModelParts, Models
 from chatbot.sessions.options import OptionsEditor, hide_system_prompt
 from chatbot.sessions.snapshot import Snapshot, SnapshotReader
 from chatbot.sessions.summaries import MemoryOffers, SummaryEditor
@@ -57,6 +60,7 @@ from chatbot.turns.manager import TurnManager, TurnStates
 from chatbot.turns.question import QuestionBuilder
 from chatbot.turns.runner import Turn
 from chatbot.turns.tool_round import ToolRunner
+from chatbot.turns.window import WatchingMeter
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -85,7 +89,7 @@ class AppInfo:
     vision_models: tuple[str, ...]  # those that take images
 
 
-class Service(People):
+class Service(Models, People):
     """Belongs to the event loop that first uses it."""
 
     def __init__(
@@ -94,28 +98,27 @@ class Service(People):
         self._settings = settings
         self._catalogue = catalogue = Catalogue(settings.catalogue)
         counters = Counters(catalogue, settings.tokenizer)
-        provider: Provider
-        if model is None:
-            provider = open_provider(settings, catalogue, counters, lambda: self._heartbeat.frame_seconds())
-        else:
-            provider = GivenProvider(model, counters)
+        saved = SavedServers(settings)
+        provider = Servers(settings, counters, lambda: self._heartbeat.frame_seconds(), model, saved.read())
         self._provider = provider
         self._budget = budget = Budget(settings, lambda: provider.free)
         self._tools = registry = ToolRegistry(settings, lambda: budget.limits.public, tools)
-        self._resolver = resolver = ConfigResolver(
-            settings, catalogue, provider, lambda: budget.limits.public, registry.server_schemas
-        )
         self._database = database = Database(settings)
         database.open()
+        windows = LearnedWindows(database)
+        self._resolver = resolver = ConfigResolver(
+            settings, provider, windows, lambda: budget.limits.public, registry.server_schemas
+        )
         writer = RetryingWriter(database)
         self._allowances = Allowances(database, budget)
         self._reports = Reports(database)
-        self._reports.tally_old_calls(lambda name: catalogue.price(name, provider.region), provider.free)
+        self._reports.tally_old_calls(lambda name: provider.profile(name).price, provider.free)
         super().__init__(database, settings.invite_only, settings.visitor_monthly_cost is not None)
 
         self._planner = planner = Planner(database, resolver, registry.schemas, settings)
-        meter = Meter(database, writer, budget, provider)
+        meter = WatchingMeter(database, writer, budget, provider, servers=provider, windows=windows)
         questions = QuestionBuilder(database, planner)
+        self._models = ModelParts(provider, saved, windows, resolver, planner, questions, meter)
         self._heartbeat = Heartbeat(database, writer)
         compactor = Compactor(settings, database, planner, meter)
         new_turn = partial(
@@ -163,6 +166,7 @@ class Service(People):
         await self.start()
         self._tidying = self._tidying or asyncio.create_task(self._tidy())
         self._tools.servers.start()
+        self._provider.discover()
 
     async def close(self) -> None:
         """Settle the running turns, then let go of everything."""
@@ -180,8 +184,7 @@ class Service(People):
 
     def load_models(self) -> None:
         """Load what the first turn would otherwise wait for. Blocks."""
-        self._provider.counter(self._provider.names[0])
-        self._provider.start().result()
+        self._provider.load()
 
     def set_reachable(self, by_others: bool) -> None:
         self._reachable = by_others

@@ -132,7 +132,13 @@ def add_endpoints(service: Service) -> None:
             await service.delete(caller[0])
             return await summary(request, *caller)
 
+    async def models() -> list:
+        """The models that a session may choose, the default first. Prices are per million tokens."""
+        await service.refresh_models()
+        return [choice.as_json() for choice in service.models()]
+
     for endpoint in (
+        models,
         chat,
         history,
         snapshot,

@@ -36,6 +36,7 @@ class OptionsEditor:
         changes = {
             key: storable(value) if isinstance(value, str) else value for key, value in changes.items()
         }
+        self._resolver.require_offered(changes.get("model"))
         with self._changes.begin(session_id, visitor, _size(changes), idle=False) as (connection, session):
             options = self._changed(session.options, changes).stored()
             sessions.touch(connection, session_id, _size(options) - _size(session.options), options=options)

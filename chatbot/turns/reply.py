@@ -11,7 +11,7 @@ from chatbot.memory.planner import PreparedRequest
 from chatbot.models.call import CallOutput
 from chatbot.models.cancellation import Stopped
 from chatbot.records import Call, JsonObject, Message
-from chatbot.store import leases, messages, sessions
+from chatbot.store import leases, messages, sessions, windows
 from chatbot.store.leases import Lease
 from chatbot.tools.registry import UNFINISHED
 from chatbot.turns.events import TurnStream
@@ -61,7 +61,7 @@ class ReplyWriter(TurnListener):
         self.results: list[Message] = []  # one for each tool call, unfinished until the tool returns
         self._request = request
         self._notes = notes or None
-        self._earlier = stream.state.answer
+        self.earlier = stream.state.answer
 
     def on_open(self, connection: Connection) -> None:
         super().on_open(connection)
@@ -74,7 +74,7 @@ class ReplyWriter(TurnListener):
             call,
             phase="replying" if call.output_tokens else "waiting",
             reply=replace(self.reply),
-            answer="\n\n".join(filter(None, (self._earlier, self.reply.content))),
+            answer="\n\n".join(filter(None, (self.earlier, self.reply.content))),
             context=self._request.context.grown(output.content_tokens),
         )
 
@@ -97,6 +97,14 @@ class ReplyWriter(TurnListener):
             messages.save(connection, [(session_id, reply)], *fields)
         else:
             messages.remove(connection, session_id, reply.id)
+
+    def withdraw(self, connection: Connection) -> None:
+        """Take back a reply to a prompt that the server cut. Its call stays in the ledger."""
+        session_id = self._lease.session_id
+        sessions.touch(connection, session_id, -messages.text_bytes(self.reply))
+        for message in reversed([self.reply, *self.results]):
+            messages.remove(connection, session_id, message.id)
+        windows.disregard_bills(connection, session_id, self._request.config.model)
 
     def _update(self, call: Call, output: CallOutput) -> None:
         reply = self.reply

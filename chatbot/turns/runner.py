@@ -1,6 +1,5 @@
 """One turn, from its stored question to its last reply: compact if due, call, run tools, repeat."""
 
-import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +14,8 @@ from chatbot.memory.notes import prompt_notes
 from chatbot.memory.planner import Planner, PreparedRequest
 from chatbot.models.call import CallOutput
 from chatbot.models.cancellation import Stopped
-from chatbot.models.provider import Provider
+from chatbot.models.config import RequestConfig
+from chatbot.models.servers import Servers
 from chatbot.people.refusals import RefusalLog
 from chatbot.records import Message, Purpose, Visitor
 from chatbot.settings import Settings
@@ -29,10 +29,12 @@ from chatbot.turns.events import TurnState, TurnStream
 from chatbot.turns.fit import require_fit
 from chatbot.turns.reply import ReplyWriter
 from chatbot.turns.tool_round import ToolRunner
+from chatbot.turns.window import PROGRESS_SECONDS as PROGRESS_SECONDS
+from chatbot.turns.window import PromptCutError, wait_for_model
 
 log = logging.getLogger(__name__)
 
-PROGRESS_SECONDS = 0.3
+REFITS = 3  # times that one reply is made to fit a window that turns out smaller
 MODEST_REPLY_TOKENS = 1_024
 
 
@@ -45,7 +47,7 @@ class Turn:
         settings: Settings,
         database: Database,
         writer: RetryingWriter,
-        provider: Provider,
+        provider: Servers,
         planner: Planner,
         meter: Meter,
         compactor: Compactor,
@@ -100,23 +102,12 @@ class Turn:
         await self._finish(error, on_end, claim)
 
     async def _wait_for_model(self) -> None:
-        provider = self._provider
-        await self.stream.stop.interruptible(self._ready())
-        config = self._request.config
-        changed = (
-            config.model not in provider.names or provider.counter(config.model).key != config.counter.key
-        )
+        await self.stream.stop.interruptible(wait_for_model(self._provider, self._request, self.stream))
+        config, question = self._current_config(), self._question
+        changed = config != self._request.config or (question and question.counter != config.counter.key)
         if await self._tools.wait_for_servers(self.stream, self._request) or changed:
             await self._reload()
             self.stream.publish(stored=True, context=self._request.context)
-
-    async def _ready(self) -> None:
-        provider = self._provider
-        while provider.status().state in ("loading", "downloading"):
-            provider.start()
-            self.stream.publish(phase="loading")  # each state redraws the progress
-            await asyncio.sleep(PROGRESS_SECONDS)
-        await provider.ready()
 
     async def _converse(self) -> None:
         rounds = self._settings.max_tool_rounds
@@ -139,12 +130,35 @@ class Turn:
             )
 
     async def _reply(self, purpose: Purpose) -> tuple[ReplyWriter, CallOutput]:
-        try:
-            return await self._call(purpose)
-        except ServerTooLongError as error:
-            if not error.rejected or not await self._shrink():
-                raise
-            return await self._call(purpose)
+        for _ in range(REFITS):
+            try:
+                return await self._call(purpose)
+            except ServerTooLongError as error:
+                if not (error.rejected or isinstance(error, PromptCutError)):
+                    raise
+                refused = self._request
+                smaller = await self._refit()
+                fits = self._request.prompt.tokens <= self._request.config.limit
+                if smaller and (fits or not error.rejected):
+                    if self._request.cut:
+                        await self._compact(self._request.cut)
+                    continue
+                # A refusal is free, and its figure may be what the reply limit leaves: try a shorter reply.
+                self._request = refused
+                if not await self._shrink():
+                    raise
+                break
+        return await self._call(purpose)
+
+    async def _refit(self) -> bool:
+        """Take up a smaller window that a call has just taught us. Says whether there was one."""
+        config = self._current_config()
+        if config.window >= self._request.config.window:
+            return False
+        await self._reconfigure(
+            window=config.window, reply_tokens=config.reply_tokens, thinking_budget=config.thinking_budget
+        )
+        return True
 
     async def _shrink(self) -> bool:
         """The server's window is smaller than we took it to be. Says whether a smaller request was found."""
@@ -178,10 +192,22 @@ class Turn:
             prompt.tokens,
             recalled=recalled,
         )
-        return saved, await self._meter.call(sent, self._account, self.stream.stop, saved)
+        try:
+            return saved, await self._meter.call(sent, self._account, self.stream.stop, saved)
+        except PromptCutError as error:
+            self.stream.note(error)
+            if error.window is None:
+                return saved, error.output
+            await self._writer.write(saved.withdraw)
+            self.stream.publish(stored=True, phase="retrying", reply=None, answer=saved.earlier)
+            raise
 
     async def _compact(self, cut: Message) -> None:
         self._request, _ = await self._compactor.run(self._job, self._request, cut)
+        await self._refit()
+
+    def _current_config(self) -> RequestConfig:
+        return self._planner.config(self._request.history.session, self._request.history.files)
 
     async def _reload(self) -> None:
         self._request = await self._database.run(self._planner.current, self._lease.session_id)
