@@ -1,0 +1,210 @@
+"""Builds the parts, hands each what it needs, and starts and closes them."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from chatbot.billing.allowances import Allowances
+from chatbot.billing.budget import Budget, Limits, forget_old_quotas
+from chatbot.billing.reports import Reports
+from chatbot.errors import ChatError
+from chatbot.memory.planner import Planner
+from chatbot.models.catalogue import Catalogue
+from chatbot.models.config import ConfigResolver
+from chatbot.models.counters import Counters
+from chatbot.models.provider import Status
+from chatbot.models.saved import SavedServers
+from chatbot.models.servers import Servers
+from chatbot.models.windows import LearnedWindows
+from chatbot.people.people import People
+from chatbot.service.files import FileUseCases
+from chatbot.service.memory import MemoryUseCases
+from chatbot.service.options import OptionUseCases
+from chatbot.service.sessions import SessionUseCases
+from chatbot.service.spending import SpendingUseCases
+from chatbot.service.turns import TurnUseCases
+from chatbot.sessions.attachments import Attachments
+from chatbot.sessions.changes import SessionChanges
+from chatbot.sessions.editing import SessionEditor
+from chatbot.sessions.erasing import Eraser
+from chatbot.sessions.importing import Importer
+from chatbot.sessions.models import ModelParts, Models
+from chatbot.sessions.options import OptionsEditor
+from chatbot.sessions.snapshot import SnapshotReader
+from chatbot.sessions.summaries import SummaryEditor
+from chatbot.sessions.transfer import Transfer
+from chatbot.settings import Settings
+from chatbot.store import sessions
+from chatbot.store.database import Database
+from chatbot.store.retrying import RetryingWriter
+from chatbot.tools.mcp.servers import ServerStatus
+from chatbot.tools.registry import ToolRegistry
+from chatbot.tools.tool import Tool
+from chatbot.turns.behind import SummariesBehind
+from chatbot.turns.compaction import Compactor
+from chatbot.turns.draft import Drafts
+from chatbot.turns.heartbeat import Heartbeat
+from chatbot.turns.manager import TurnManager
+from chatbot.turns.question import QuestionBuilder
+from chatbot.turns.runner import Turn
+from chatbot.turns.tool_round import ToolRunner
+from chatbot.turns.window import WatchingMeter
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+TIDY_SECONDS = 600
+
+
+@dataclass(frozen=True, slots=True)
+class AppInfo:
+    """What holds for the whole app just now."""
+
+    models: tuple[str, ...]  # the default first
+    free: bool  # the built-in model answers
+    status: Status
+    limits: Limits
+    prices_dated: str
+    retention_days: float | None
+    on_own_disk: bool  # the database is a local file, which a Space loses when it restarts
+    running_turns: int
+    tool_servers: tuple[ServerStatus, ...]  # those that visitors may use
+    locked: frozenset[str]  # the options that visitors cannot change
+    hides_system_prompt: bool
+    vision_models: tuple[str, ...]  # those that take images
+
+
+class Service(
+    TurnUseCases,
+    SessionUseCases,
+    OptionUseCases,
+    MemoryUseCases,
+    FileUseCases,
+    SpendingUseCases,
+    Models,
+    People,
+):
+    """Belongs to the event loop that first uses it."""
+
+    def __init__(
+        self, settings: Settings, model: "BaseChatModel | None" = None, tools: Sequence[Tool] = ()
+    ) -> None:
+        self._settings = settings
+        self._catalogue = catalogue = Catalogue(settings.catalogue)
+        counters = Counters(catalogue, settings.tokenizer)
+        saved = SavedServers(settings)
+        provider = Servers(settings, counters, lambda: self._heartbeat.frame_seconds(), model, saved.read())
+        self._provider = provider
+        self._budget = budget = Budget(settings, lambda: provider.free)
+        self._tools = registry = ToolRegistry(settings, lambda: budget.limits.public, tools)
+        self._database = database = Database(settings)
+        database.open()
+        windows = LearnedWindows(database)
+        self._resolver = resolver = ConfigResolver(
+            settings, provider, windows, lambda: budget.limits.public, registry.server_schemas
+        )
+        writer = RetryingWriter(database)
+        self._allowances = Allowances(database, budget)
+        self._reports = Reports(database)
+        self._reports.tally_old_calls(lambda name: provider.profile(name).price, provider.free)
+        super().__init__(database, settings.invite_only, settings.visitor_monthly_cost is not None)
+        self._refusals = self.refusals
+
+        self._planner = planner = Planner(database, resolver, registry.schemas, settings)
+        meter = WatchingMeter(database, writer, budget, provider, servers=provider, windows=windows)
+        questions = QuestionBuilder(database, planner)
+        self._models = ModelParts(provider, saved, windows, resolver, planner, questions, meter)
+        self._heartbeat = Heartbeat(database, writer)
+        compactor = Compactor(settings, database, planner, meter)
+        new_turn = partial(
+            Turn,
+            settings=settings,
+            database=database,
+            writer=writer,
+            provider=provider,
+            planner=planner,
+            meter=meter,
+            refusals=self._refusals,
+            compactor=compactor,
+            behind=SummariesBehind(database, writer, self._heartbeat, planner, compactor),
+            tools=ToolRunner(database, writer, planner, registry),
+        )
+        self._turns = TurnManager(database, planner, questions, budget, self._heartbeat, new_turn)
+        self._drafts = Drafts(database, provider, planner, questions, budget)
+
+        self._changes = changes = SessionChanges(database, budget)
+        self._snapshots = SnapshotReader(database, planner, budget, self._turns)
+        self._editor = SessionEditor(database, changes, planner)
+        self._options = OptionsEditor(database, changes, resolver, settings.locked_options)
+        self._eraser = Eraser(database, planner)
+        self._summaries = SummaryEditor(database, changes, planner, settings)
+        self._attachments = Attachments(database, changes, planner)
+        self._importer = Importer(database, changes, planner, expires=bool(settings.retention_days))
+        self._transfer = Transfer(database, settings.hide_system_prompt)
+
+        self._tidying: asyncio.Task[None] | None = None
+        self._closing = False
+        self._erase_listeners = []
+
+    async def start_tidying(self) -> None:
+        """Erase what has expired, now and from time to time. A one-off command leaves that to the app."""
+        await self.start()
+        self._tidying = self._tidying or asyncio.create_task(self._tidy())
+        self._tools.servers.start()
+        self._provider.discover()
+
+    async def close(self) -> None:
+        """Settle the running turns, then let go of everything."""
+        if self._closing:
+            return
+        self._closing = True
+        if self._tidying:
+            self._tidying.cancel()
+        await self._turns.close()
+        self._planner.close()
+        await self._tools.servers.close()
+        await self._provider.close()
+        self._refusals.flush()
+        self._database.close()
+
+    def load_models(self) -> None:
+        """Load what the first turn would otherwise wait for. Blocks."""
+        self._provider.load()
+
+    def set_reachable(self, by_others: bool) -> None:
+        self._reachable = by_others
+        self._budget.set_reachable(by_others)
+
+    def info(self) -> AppInfo:
+        return AppInfo(
+            self._provider.names,
+            self._provider.free,
+            self._provider.status(),
+            self._budget.limits,
+            self._catalogue.prices_dated,
+            self._settings.retention_days,
+            self._database.on_own_disk,
+            len(self._heartbeat.running),
+            self._tools.servers.statuses(),
+            self._settings.locked_options,
+            self._settings.hide_system_prompt,
+            tuple(name for name in self._provider.names if self._catalogue.spec(name).vision),
+        )
+
+    async def is_healthy(self) -> bool:
+        return await self._database.is_healthy()
+
+    async def _tidy(self) -> None:
+        days = self._settings.retention_days
+        while True:
+            moment = time.time() - days * 86_400 if days else 0
+            with suppress(ChatError):  # the store is away, or a session has just come back to life
+                await self._database.write(forget_old_quotas)
+                await self.door.tidy()
+                while days and (old := await self._database.read(sessions.idle_since, moment, 100)):
+                    await self._erase(old, moment)
+            await asyncio.sleep(TIDY_SECONDS)

@@ -1,0 +1,72 @@
+"""Sending a message, stopping its turn, and seeing what sending would do."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from chatbot.memory.compaction import Scope
+from chatbot.memory.planner import Planner
+from chatbot.records import Visitor
+from chatbot.service.base import UseCases
+from chatbot.sessions.options import hide_system_prompt
+from chatbot.turns import approval
+from chatbot.turns.draft import Draft, Drafts, Preview
+from chatbot.turns.manager import TurnManager, TurnStates
+
+T = TypeVar("T")
+
+
+class TurnUseCases(UseCases):
+    _turns: TurnManager
+    _drafts: Drafts
+    _planner: Planner
+
+    async def send(
+        self,
+        session_id: str,
+        visitor: Visitor,
+        text: str,
+        replaces: int | None = None,
+        seen: int | None = None,
+        attended: bool = False,
+    ) -> TurnStates:
+        """Store the message and start its turn, which goes on whether or not anyone follows it.
+
+        `seen` is the `last_question` of the snapshot that the sender was looking at. `attended` says that the
+        sender can be asked to allow a tool call.
+        """
+        await self.start()
+        with self._refusals.noting(visitor.id):
+            return await self._turns.send(session_id, visitor, text, replaces, seen, attended)
+
+    async def compact(self, session_id: str, visitor: Visitor, scope: Scope = "all") -> TurnStates | None:
+        """None when nothing is old enough to compact."""
+        await self.start()
+        with self._refusals.noting(visitor.id):
+            return await self._turns.compact(session_id, visitor, scope)
+
+    async def answer_tool_call(self, session_id: str, result_id: int, allowed: bool) -> None:
+        await self._database.write(approval.answer, session_id, result_id, allowed)
+
+    async def stop(self, session_id: str) -> None:
+        """Returns once the turn has ended, in whichever process it runs."""
+        await self.start()
+        await self._turns.stop(session_id)
+
+    async def draft(self, session_id: str, visitor: Visitor, text: str, replaces: int | None = None) -> Draft:
+        return await self._run_for_session(self._drafts.price, session_id, visitor, text, replaces)
+
+    async def preview(
+        self, session_id: str, text: str, replaces: int | None = None, must_fit: bool = True
+    ) -> Preview:
+        shown = await self._run_for_session(self._drafts.preview, session_id, text, replaces, must_fit)
+        if self._settings.hide_system_prompt:
+            for messages in (shown.messages, shown.body["messages"]):
+                hide_system_prompt(messages, self._settings.system_prompt)
+        return shown
+
+    async def prepare_recall(self, session_id: str) -> None:
+        await self._run_for_session(self._planner.warm, session_id)
+
+    async def _run_for_session(self, work: Callable[..., T], session_id: str, *args: Any) -> T:
+        await self.start()
+        return await self._planner.run_for_session(work, session_id, *args)
