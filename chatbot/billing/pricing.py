@@ -8,6 +8,8 @@ from chatbot.models.prices import SYMBOLS, Price
 from chatbot.records import Call, PromptInput
 from chatbot.store.tallies import REPORTED
 
+__all__ = ["REPORTED", "Need", "book", "glance", "is_exact", "itemise", "need_of", "schema_tokens"]
+
 HIDDEN_TOKENS = 32  # what an unknown template may put around even the shortest prompt
 _SMALLEST_SHOWN = Decimal("0.001")
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from chatbot.billing.reports import KINDS, Grouping, UsageRow
-from chatbot.files.reports import _cell
+from chatbot.files.reports import csv_cell
 
 _FIGURES = ("calls", "input_tokens", "output_tokens", "cost", "currency", "price")
 _MORE = ("cached_tokens", "cache_saving", "held_tokens", "held_cost")
@@ -31,10 +31,10 @@ def usage_sheet(by: Sequence[Grouping], rows: Sequence[UsageRow], heads: Sequenc
     writer.writerow([*(heads or by), *_FIGURES, *_MORE, *kinds, *(["title"] if titled else [])])
     for row in rows:
         sums = row.sums
-        cells = [*map(_cell, row.key), sums.calls, sums.input_tokens, sums.output_tokens]
+        cells = [*map(csv_cell, row.key), sums.calls, sums.input_tokens, sums.output_tokens]
         cells += [plain(row.cost), row.currency, price_of(row)]
         pairs = [(sums.cached_tokens, sums.cache_saving), (sums.held_tokens, sums.held_cost)]
         for tokens, cost in (*pairs, *map(row.of_kind, KINDS)):
             cells += [tokens, None if row.cost is None else plain(cost)]
-        writer.writerow([*cells, _cell(row.title)] if titled else cells)
+        writer.writerow([*cells, csv_cell(row.title)] if titled else cells)
     return out.getvalue().encode("utf-8-sig")

@@ -1,12 +1,13 @@
 """What sending a message would do: its price, and the request itself. It changes nothing, and blocks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from chatbot.billing.budget import Budget
+from chatbot.billing.cache import likely_cached
+from chatbot.billing.pricing import is_exact, need_of
 from chatbot.errors import ChatError
-from chatbot.memory.compaction import tokens_up_to
-from chatbot.memory.planner import Planner
+from chatbot.memory.planner import Planner, PreparedRequest
 from chatbot.memory.prompt import Part
 from chatbot.models.provider import Provider
 from chatbot.records import ChatMessage, JsonObject, Visitor
@@ -19,14 +20,20 @@ from chatbot.turns.submit import check_sendable
 @dataclass(frozen=True, slots=True)
 class Draft:
     tokens: int
+    parts: dict[Part, int]
     exact: bool
-    cost: Decimal | None  # of the input
-    currency: str
+    growing: bool  # a reply is running, and the request will hold the rest of it too
+    tools: bool  # so that one message can cause several replies
     free: bool
-    compacts: bool
-    summary_input: int  # about what that compaction will be billed for; 0 if it buys no summary
-    dearer_tier: bool
+    compacts: bool  # before the reply
+    summary_input: int  # about what a summary, before or after the reply, will read; 0 if none is due
     refusal: ChatError | None
+    currency: str = ""
+    caveats: tuple[str, ...] = ()  # of the price
+    cost: Decimal | None = None  # of the input
+    cached_cost: Decimal | None = None  # the same, if the cache holds what it is likely to
+    reply_cost: Decimal | None = None  # the most, within caps and budgets
+    dearer_tier: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,35 +60,49 @@ class Drafts:
         self._budget = budget
 
     def price(self, session_id: str, visitor: Visitor, text: str, replaces: int | None) -> Draft:
-        request = self._questions.prepare(session_id, text, replaces)
+        request = self._next_request(session_id, text, replaces)
         sent = self._planner.after_window_trim(request)
-        refusal = None
+        config, prompt, price = sent.config, sent.prompt, sent.config.price
+        refusal, allowed = None, 0
         try:
             with self._database.reading() as connection:
-                check_sendable(connection, self._budget, sent, visitor)
+                allowed = check_sendable(connection, self._budget, sent, visitor)
         except ChatError as error:
             refusal = error
-        tokens, price = sent.prompt.tokens, sent.config.price
+        tokens = prompt.tokens
+        summarises = request.cut is not None and sent is request
+        compacts_first = request.cut is not None and not request.behind
+        draft = Draft(
+            tokens,
+            prompt.parts,
+            is_exact(config, prompt.input),
+            growing=request.history.leased and replaces is None,
+            tools=bool(config.tools),
+            free=config.free,
+            compacts=compacts_first,
+            summary_input=request.summary_input if summarises else 0,
+            refusal=refusal,
+        )
+        if price is None:
+            return draft
         replies = (call for call in reversed(request.history.calls) if call.purpose != "summary")
         last = next((call.input_tokens for call in replies), 0)
-        return Draft(
-            tokens,
-            sent.config.counter.exact,
-            price.cost(tokens, 0, 0, bool(sent.config.thinking_budget)) if price else None,
-            price.currency if price else "",
-            free=self._provider.free,
-            compacts=request.cut is not None,
-            summary_input=tokens_up_to(request.history, request.cut)
-            if request.cut and sent is request
-            else 0,
-            dearer_tier=price is not None and price.tier(tokens) > price.tier(last),
-            refusal=refusal,
+        cached = 0 if compacts_first else likely_cached(sent)
+        need = need_of(config, prompt.input, prompt.counted, tokens)
+        return replace(
+            draft,
+            currency=price.currency,
+            caveats=price.caveats,
+            cost=price.cost(tokens, 0),
+            cached_cost=price.cost(tokens, 0, cached) if cached else None,
+            reply_cost=need.in_unit(price.currency, allowed) - need.in_unit(price.currency, 0),
+            dearer_tier=price.tier(tokens) > price.tier(last),
         )
 
     def preview(self, session_id: str, text: str, replaces: int | None, must_fit: bool) -> Preview:
         from chatbot.models.prompt_template import render
 
-        request = self._planner.after_window_trim(self._questions.prepare(session_id, text, replaces))
+        request = self._planner.after_window_trim(self._next_request(session_id, text, replaces))
         if must_fit:
             require_fit(request)
         prompt, config = request.prompt, request.config
@@ -90,3 +111,17 @@ class Drafts:
             {"tools": config.tools} if config.tools else {}
         )
         return Preview(messages, prompt.tokens, prompt.parts, body)
+
+    def _next_request(self, session_id: str, text: str, replaces: int | None) -> PreparedRequest:
+        """A reply that is still being written will be part of it, and counts as last saved."""
+        request = self._questions.prepare(session_id, text, replaces)
+        history, config = request.history, request.config
+        if not history.leased:
+            return request
+        said = list(history.messages)
+        for index, message in enumerate(said):
+            if message.role == "assistant" and message.status == "running":
+                said[index] = replace(message, status="done", content=message.content or "…")
+                config.counter.record(said[index])
+        asking = bool(said) and said[-1].role == "user"
+        return self._planner.prepare(replace(history, messages=said, asking=asking), config)

@@ -1,17 +1,19 @@
 """The usage table and its plot."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
+from chatbot.billing.pricing import REPORTED
 from chatbot.locales import Language
-from chatbot.models.prices import format_cost
-from chatbot.records import Call
+from chatbot.models.prices import Caveat, format_cost
+from chatbot.records import Call, Totals
 from chatbot.sessions.snapshot import Snapshot
 from chatbot.ui.tab import Tab
 from chatbot.ui.views.templates import text
 
 _COLUMNS = ("turn", "input", "output", "total", "cost", "source")
-_DETAILS = ("purpose", "cached", "reasoning", "predicted", "first_token", "speed")
+_DETAILS = ("purpose", "cached", "reasoning", "predicted", "first_token", "speed", "written", "held")
+_OWN_WORDS = ("written", "held", "model")
 _UNKNOWN = "–"
 
 
@@ -31,40 +33,71 @@ def usage(now: Snapshot, tab: Tab, free: bool) -> dict[str, Any]:
         if call.status != "running":
             rows.append((call, total))
             total -= call.input_tokens + call.output_tokens
-    return {"table": _table(rows, tab.language, tab.details, free), "bars": _bars(now, rows[::-1])}
+    names: tuple[str, ...] = _COLUMNS + _DETAILS if tab.details else _COLUMNS
+    if tab.details or any(call.model != now.config.model for call, _ in rows):
+        names += ("model",)
+    return {
+        "table": _table(rows, tab.language, names, free),
+        "notes": _notes(now.totals, [call for call, _ in rows], tab.language),
+        "bars": _bars(now, rows[::-1]),
+    }
 
 
-def _table(rows: list[tuple[Call, int]], language: Language, details: bool, free: bool) -> str:
+def _table(rows: list[tuple[Call, int]], language: Language, names: tuple[str, ...], free: bool) -> str:
     import pandas as pd
 
-    names = _COLUMNS + _DETAILS if details else _COLUMNS
-    cells = [_cells(call, total, language, free)[: len(names)] for call, total in rows]
-    table = pd.DataFrame(cells, columns=[text(language, f"column_{name}") for name in names], dtype=object)
+    cells = [_cells(call, total, language, free) for call, total in rows]
+    heads = [text(language, f"{'spending.' if name in _OWN_WORDS else ''}column_{name}") for name in names]
+    table = pd.DataFrame([[each[name] for name in names] for each in cells], columns=heads, dtype=object)
     return table.to_html(index=False, border=0, escape=True, justify="right")
 
 
-def _cells(call: Call, total: int, language: Language, free: bool) -> list[str]:
+def _cells(call: Call, total: int, language: Language, free: bool) -> dict[str, str]:
     about = "≈" if call.source == "estimated" and call.input_tokens else ""
-    cost = (
-        text(language, "free" if free else "unknown")
-        if call.cost is None
-        else format_cost(call.cost, call.currency or "")
-    )
+    if call.status == "rejected":
+        cost = _UNKNOWN
+    elif call.cost is not None and call.currency:
+        mark = "†" if call.priced_by == REPORTED else "*" if call.priced_by else ""
+        cost = format_cost(call.cost, call.currency) + mark
+    else:
+        cost = text(language, "free" if free or call.cost == 0 else "unknown")
     writing = (call.seconds or 0) - (call.first_token_seconds or 0)
-    return [
-        f"{call.turn} · {text(language, 'purpose_summary')}" if call.purpose == "summary" else str(call.turn),
-        f"{about}{call.input_tokens:,}",
-        f"{about}{call.output_tokens:,}",
-        f"{total:,}",
-        _UNKNOWN if call.status == "rejected" else cost,
-        text(language, "source_rejected" if call.status == "rejected" else f"source_{call.source}"),
-        text(language, f"purpose_{call.purpose}"),
-        _UNKNOWN if call.cached_tokens is None else f"{call.cached_tokens:,}",
-        _UNKNOWN if call.reasoning_tokens is None else f"{call.reasoning_tokens:,}",
-        f"{call.predicted_input:,}",
-        _UNKNOWN if call.first_token_seconds is None else f"{call.first_token_seconds:.2f} s",
-        f"{call.output_tokens / writing:,.0f}/s" if call.output_tokens and writing > 0.05 else _UNKNOWN,
-    ]
+    summary = f" · {text(language, 'purpose_summary')}" if call.purpose == "summary" else ""
+    return {
+        "turn": f"{call.turn}{summary}",
+        "input": f"{about}{call.input_tokens:,}",
+        "output": f"{about}{call.output_tokens:,}",
+        "total": f"{total:,}",
+        "cost": cost,
+        "source": text(language, "source_rejected" if call.status == "rejected" else f"source_{call.source}"),
+        "purpose": text(language, f"purpose_{call.purpose}"),
+        "cached": _count(call.cached_tokens),
+        "reasoning": _count(call.reasoning_tokens),
+        "predicted": _count(call.predicted_input),
+        "first_token": _UNKNOWN if call.first_token_seconds is None else f"{call.first_token_seconds:.2f} s",
+        "speed": f"{call.output_tokens / writing:,.0f}/s"
+        if call.output_tokens and writing > 0.05
+        else _UNKNOWN,
+        "written": _count(call.written_tokens),
+        "held": _count(call.held_tokens or None),
+        "model": call.model,
+    }
+
+
+def _count(tokens: int | None) -> str:
+    return _UNKNOWN if tokens is None else f"{tokens:,}"
+
+
+def _notes(totals: Totals, calls: list[Call], language: Language) -> list[str]:
+    named = {name for call in calls for name in call.priced_by.split(",")}
+    notes = [f"* {text(language, f'prices.{name}')}" for name in get_args(Caveat) if name in named]
+    if REPORTED in named:
+        notes.append(text(language, "spending.reported"))
+    if totals.held_tokens:
+        costs = " + ".join(format_cost(cost, currency) for currency, cost in totals.held_costs.items())
+        most = costs or text(language, "tokens", tokens=totals.held_tokens)
+        notes.append(text(language, "spending.held_note", most=most))
+    return notes
 
 
 def _bars(now: Snapshot, rows: list[tuple[Call, int]]) -> list[Bar]:

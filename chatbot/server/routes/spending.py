@@ -1,0 +1,29 @@
+"""A visitor's spending, as a spreadsheet."""
+
+import asyncio
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from chatbot.billing.sheets import usage_sheet
+from chatbot.locales import Language
+from chatbot.records import Visitor
+from chatbot.server.checks import fields, page_route
+from chatbot.service import Service
+from chatbot.ui.views.spending import days_of, zone_of
+
+
+def routes(service: Service) -> list[Route]:
+    making = asyncio.Semaphore(1)
+
+    async def sheet(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
+        given = await fields(request, first=str, last=str, zone=str, minutes=int)
+        days = days_of(given["first"], given["last"], zone_of(given["zone"], given["minutes"]))
+        await service.admit(session_id, visitor)
+        async with making:
+            rows = await service.usage(("day", "model", "session"), days, visitor)
+            data = await asyncio.to_thread(usage_sheet, ("day", "model", "session"), rows)
+        return Response(data, 200, {"Cache-Control": "no-store"}, "application/octet-stream")
+
+    return [page_route("spending", sheet)]
