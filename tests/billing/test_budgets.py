@@ -13,9 +13,8 @@ from chatbot.service import Service
 from chatbot.store import sessions
 from tests.support.apps import new_id, until
 from tests.support.chats import is_summary, words
+from tests.support.money import ENDLESS
 from tests.support.standin import Reply
-
-ENDLESS = Reply(chunks=[" more" * 10] * 500)
 
 
 def refusal(chat, text="Hello"):
@@ -110,10 +109,11 @@ def test_summaries_and_tool_rounds_are_within_the_budget(chats, server):
 
 
 def test_a_summary_leaves_enough_for_the_answer(chats, server):
-    chat = chats(visitor_daily_tokens=12_000, context_window_tokens=4096)
+    chat = chats(visitor_daily_tokens=6_000, context_window_tokens=4096)
     chat.fill([(words(100), words(100))] * 200)
     assert chat.send("Hello").error is None
-    assert [is_summary(record.body) for record in server.requests] == [True, True, False]
+    assert [is_summary(record.body) for record in server.requests] == [False]
+    assert chat.now.compactions[-1].cause == "budget"
 
 
 def test_requests_a_minute_and_turns_at_once_are_limited(chats, server):
