@@ -19,7 +19,7 @@ from chatbot.models.cancellation import Stopped, StopSignal
 from chatbot.models.config import RequestConfig
 from chatbot.models.provider import Provider
 from chatbot.records import Call, CallStatus, PromptInput, Purpose, Totals, Visitor
-from chatbot.store import ledger, quotas
+from chatbot.store import attachments, ledger, quotas
 from chatbot.store.database import Database
 from chatbot.store.retrying import RetryingWriter
 
@@ -86,6 +86,9 @@ class Meter:
         self, request: ModelRequest, account: Account, stop: StopSignal, listener: CallListener
     ) -> CallOutput:
         """Each attempt is a row of its own. One that has streamed anything is never repeated."""
+        if request.prompt.vision and (keys := [image["key"] for image in request.prompt.images]):
+            data = await self._database.read(attachments.image_data, account.session_id, keys)
+            request = replace(request, prompt=replace(request.prompt, image_data=data))
         for attempt in count(1):
             output = CallOutput(request.config.counter)
             try:
