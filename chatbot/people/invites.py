@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from chatbot.errors import ChatError
 from chatbot.people.secrets import issue
-from chatbot.store import invites, passes
+from chatbot.store import allowances, invites, passes, quotas
 from chatbot.store.invites import Invite
 
 MAX_NAME_CHARS = 60
@@ -23,14 +23,21 @@ class Link:
     secret: str  # shown now and never again
 
 
-def invite(connection: Connection, names: Sequence[str]) -> list[Link]:
-    known, links = invites.names(connection), []
+def unused(connection: Connection, names: Sequence[str]) -> dict[str, str]:
+    """The names by visitor id. One that is taken is refused: it would give a namesake someone's history."""
+    known, wanted = invites.names(connection), {}
     for name in map(_tidied, names):
-        visitor_id = _id_of(name)
-        # A second link would hand one person's history to a namesake.
-        if visitor_id in known:
+        if (visitor_id := _id_of(name)) in known or visitor_id in wanted:
             raise ChatError("people.name_taken", name=name)
-        known[visitor_id] = name
+        wanted[visitor_id] = name
+    if not wanted:
+        raise ChatError("people.no_names")
+    return wanted
+
+
+def invite(connection: Connection, names: Sequence[str]) -> list[Link]:
+    links = []
+    for visitor_id, name in unused(connection, names).items():
         invites.add(connection, Invite(visitor_id, name, time.time()))
         links.append(Link(visitor_id, name, issue(connection, "invite", visitor_id)))
     return links
@@ -38,20 +45,35 @@ def invite(connection: Connection, names: Sequence[str]) -> list[Link]:
 
 def reissue(connection: Connection, names: Sequence[str]) -> list[Link]:
     links = []
-    for each in revoke(connection, names):
-        invites.mark(connection, each.visitor, revoked=False)
+    for each in _named(connection, names):
+        passes.remove_all_of(connection, each.visitor)
+        if each.revoked:
+            _mark(connection, each, revoked=False)
         links.append(Link(each.visitor, each.name, issue(connection, "invite", each.visitor)))
     return links
 
 
 def revoke(connection: Connection, names: Sequence[str]) -> list[Invite]:
     """The link stops working, and so does every device that it was carried to. The history stays."""
+    found = _named(connection, names)
+    for each in found:
+        passes.remove_all_of(connection, each.visitor)
+        _mark(connection, each, revoked=True)
+    return found
+
+
+def _mark(connection: Connection, invite: Invite, revoked: bool) -> None:
+    # A session spends its owner's budget however it is reached, and they still know their sessions' ids.
+    quotas.lock(connection)
+    allowances.pause(connection, invite.visitor, revoked)
+    invites.mark(connection, invite.visitor, revoked)
+
+
+def _named(connection: Connection, names: Sequence[str]) -> list[Invite]:
     known, found = {each.visitor: each for each in invites.everything(connection)}, {}
     for name in map(_tidied, names):
         if (visitor_id := _id_of(name)) not in known:
             raise ChatError("people.name_unknown", name=name)
-        invites.mark(connection, visitor_id, revoked=True)
-        passes.remove_all_of(connection, visitor_id)
         found[visitor_id] = known[visitor_id]
     return list(found.values())
 

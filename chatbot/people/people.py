@@ -1,7 +1,7 @@
 """The use cases about people, which are methods of `Service`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -12,7 +12,7 @@ from chatbot.people.caller import Caller
 from chatbot.people.door import Door, Passwords
 from chatbot.people.invites import Link
 from chatbot.people.refusals import RefusalLog
-from chatbot.people.secrets import Kind, issue
+from chatbot.people.secrets import Kind, issue, link_to
 from chatbot.store import invites as stored_invites
 from chatbot.store import leases, refusals
 from chatbot.store.database import Database
@@ -43,7 +43,7 @@ class People:
         return await self.door.identify(shown, address, passwords)
 
     async def sign_in(self, kind: Kind, password: str = "") -> str:
-        """Gives a pass. The caller has checked the password, or is at the owner's terminal."""
+        """Gives a pass. The caller has checked the password."""
         return await self._database.write(issue, kind, "", password)
 
     async def sign_out(self, shown: Sequence[str], passwords: Passwords) -> None:
@@ -66,7 +66,16 @@ class People:
     def note_refusal(self, visitor_id: str, error: ChatError) -> None:
         self.refusals.note(visitor_id, error)
 
-    async def invite(self, names: Sequence[str]) -> list[Link]:
+    async def owner_link(self, address: str) -> str:
+        return link_to(address, await self._database.write(issue, "terminal"), "owner")
+
+    async def invite(
+        self, names: Sequence[str], prepare: Callable[[str], Awaitable[None]] | None = None
+    ) -> list[Link]:
+        """`prepare` is given each new visitor's id before any link exists, to set a budget or refuse."""
+        if prepare:
+            for visitor_id in await self._database.read(invites.unused, names):
+                await prepare(visitor_id)
         return await self._database.write(invites.invite, names)
 
     async def reissue(self, names: Sequence[str]) -> list[Link]:

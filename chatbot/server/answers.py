@@ -3,12 +3,12 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 
 from starlette.requests import Request
 
-from chatbot.errors import ChatError, OverloadError
+from chatbot.errors import OverloadError
 from chatbot.locales import preferred_language
 from chatbot.server.memory import SMALL_BYTES, Hold
 from chatbot.server.shares import Shares
@@ -42,9 +42,8 @@ class Mailbox:
 class Answers:
     """The queue's `Outbox`. Belongs to the event loop."""
 
-    def __init__(self, shares: Shares, on_refusal: Callable[[str, ChatError], None]) -> None:
+    def __init__(self, shares: Shares) -> None:
         self._shares = shares
-        self._on_refusal = on_refusal
         self._boxes: dict[str, Mailbox] = {}  # the oldest first
         self._by_call: dict[str, Mailbox] = {}
         self._running: Counter[str] = Counter()
@@ -55,7 +54,7 @@ class Answers:
     def admit(self, request: Request) -> None:
         hold = request.state.hold
         if self._running[hold.party] >= MOST_RUNNING and self._shares.is_public():
-            raise OverloadError("door.too_many_calls")
+            raise self._shares.memory.refusal(hold, "door.too_many_calls")
         hold.grow(2 * EMPTY_BYTES)
 
     def begin(self, key: str, call_id: str, request: Request) -> None:
@@ -83,7 +82,6 @@ class Answers:
         try:
             box.hold.grow(len(frame) + FRAME_BYTES)
         except OverloadError as error:
-            self._on_refusal(request.state.caller.visitor_id, error)
             return error.sentence(preferred_language(request.headers))
         self._deliver(box, call_id, frame, last)
         return None

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -10,14 +11,14 @@ from typing import Any
 
 from starlette.middleware import Middleware
 
-from chatbot.errors import SetupError
+from chatbot.errors import SetupError, StoreError
 from chatbot.server.addresses import Proxies
 from chatbot.server.answers import Answers
 from chatbot.server.api import add_endpoints
 from chatbot.server.collecting import collecting_routes
 from chatbot.server.entry import Entry
 from chatbot.server.guard import Guard
-from chatbot.server.hosts import Hosts, is_loopback
+from chatbot.server.hosts import Hosts, configured_port, is_loopback
 from chatbot.server.routes import all_routes
 from chatbot.server.shares import Shares
 from chatbot.server.terminal import limits_text
@@ -30,7 +31,6 @@ from chatbot.ui.page import lay_out
 from chatbot.ui.theme import theme
 from chatbot.ui.views.templates import Site
 
-DEFAULT_PORT = 7860
 MAX_EVENTS = 2_000  # running at once; async handlers use no thread, but each takes one of these slots
 REMEMBERED_TABS = 1_000  # an older one recovers from its browser
 CLOSE_SECONDS = 20
@@ -50,7 +50,7 @@ class ChatApp(PlainBlocks):
         self._proxies = Proxies()
         self._reachable = False
         self._shares = Shares(self.service, settings.memory_mb)
-        self._answers = Answers(self._shares, self.service.note_refusal)
+        self._answers = Answers(self._shares)
         self.service.on_erase(self._answers.forget)
         self._loop: asyncio.AbstractEventLoop | None = None
         with self:
@@ -61,7 +61,7 @@ class ChatApp(PlainBlocks):
     def launch(self, **given: Any) -> Any:  # type: ignore[override]
         """A script may change the looks and add a login, but can take no safeguard away."""
         host = given.pop("server_name", None) or os.environ.get("GRADIO_SERVER_NAME") or "127.0.0.1"
-        port = given.pop("server_port", None) or _port_from_environment()
+        port = given.pop("server_port", None) or configured_port()
         share = given.pop("share", None)
         if share is None:
             share = in_hosted_notebook() or os.environ.get("GRADIO_SHARE", "").lower() == "true"
@@ -121,6 +121,16 @@ class ChatApp(PlainBlocks):
         }
         return super().launch(**looks | given | fixed)
 
+    def owner_hint(self) -> str:
+        """The secret link goes only to a terminal: other output is kept in logs."""
+        if not (self._loop and sys.stdout.isatty()):
+            return "The owner's page is at /owner; `chatbot owner` prints a link that opens it."
+        try:
+            link = asyncio.run_coroutine_threadsafe(self.service.owner_link(self.local_url or ""), self._loop)
+            return f"The owner's page (keep this link to yourself): {link.result()}"
+        except StoreError as error:
+            return f"There is no link to the owner's page: {error}"
+
     def close(self, verbose: bool = True) -> None:
         self.settle()
         super().close(verbose)
@@ -161,13 +171,6 @@ class ChatApp(PlainBlocks):
                 sep="\n",
                 flush=True,
             )
-
-
-def _port_from_environment() -> int:
-    port = os.environ.get("GRADIO_SERVER_PORT") or str(DEFAULT_PORT)
-    if not port.isdigit() or not 0 < int(port) < 65536:
-        raise SetupError("GRADIO_SERVER_PORT: must be a number from 1 to 65535")
-    return int(port)
 
 
 def _require_free(host: str, port: int) -> None:

@@ -45,7 +45,7 @@ class Incoming:
         if path in ("/page/attach", "/page/import"):
             own = path == "/page/import" and not public
             return cls(receive, hold, MAX_OWN_IMPORT_BYTES if own else MAX_UPLOAD_BYTES, True)
-        at_door = path.startswith(("/login", "/door/"))
+        at_door = path.startswith(("/login", "/door/", "/owner/login"))
         return cls(receive, hold, MAX_FORM_BYTES if at_door else MAX_JSON_BYTES, False)
 
     def require(self, size: int) -> None:

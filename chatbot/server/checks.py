@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from chatbot.errors import ChatError, OverloadError
+from chatbot.errors import ChatError
 from chatbot.locales import Language, preferred_language
 from chatbot.records import Visitor
 from chatbot.server.guard import refused
@@ -30,8 +30,6 @@ def plain_route(
         language = preferred_language(request.headers)
         try:
             return await handler(request, language)
-        except OverloadError:
-            raise  # the guard logs it
         except ChatError as error:
             return refused(error, language)
 

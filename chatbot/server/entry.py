@@ -75,17 +75,21 @@ class Entry:
         # Counted before the check, or guesses sent together would all be tried.
         bursts = {f"from {address}": WRONG_AN_ADDRESS, "all": WRONG_IN_ALL}
         if seconds := self._wrong[login].take(bursts):
-            raise OverloadError("door.too_many_passwords", seconds=seconds)
+            raise self._logged(OverloadError("door.too_many_passwords", seconds=seconds))
         right = self.has_password(login) and self._checks[login](name, password)
         if not (await right if inspect.isawaitable(right) else right):
             log.warning("Wrong %s password from %s", login, address or "an unknown address")
             named = login == "guest" and self.asks_name
-            raise ChatError("door.wrong_name_or_password" if named else "door.wrong_password")
+            raise self._logged(ChatError("door.wrong_name_or_password" if named else "door.wrong_password"))
         self._wrong[login].give_back(bursts)
         return await self._service.sign_in(login, self._passwords[login])
 
     async def sign_out(self, request: HTTPConnection) -> None:
         await self._service.sign_out(_shown(request), self._passwords)
+
+    def _logged(self, error: ChatError) -> ChatError:
+        self._service.note_refusal("", error)
+        return error
 
 
 def _shown(request: HTTPConnection) -> list[str]:

@@ -75,14 +75,13 @@ class Guard:
             caller = state.caller = await self.entry.identify(request, state.address)
         except StoreError as error:
             return await refused(error, language, 503)(request.scope, receive, send)
-        hold = state.hold = Hold(self.shares.memory, caller.party)
+        hold = state.hold = Hold(self.shares.memory, caller)
         incoming = Incoming.of(path, receive, hold, self.shares.is_public())
 
         async def checked() -> Message:
             try:
                 return await incoming()
             except ChatError as error:  # FastAPI would call any other error a fault in the body
-                self.on_refusal(caller.visitor_id, error)
                 raise HTTPException(_STATUSES.get(type(error), 400), error.sentence(language)) from None
 
         try:
@@ -93,7 +92,9 @@ class Guard:
             with suppress(StalledError):  # the server then closes the connection
                 await self.app(request.scope, checked, Outgoing(send, hold))
         except (NotLetInError, TooLargeError, OverloadError) as error:
-            self.on_refusal(caller.visitor_id, error)
+            # To be asked for the password is no refusal: every visit starts that way.
+            if isinstance(error, NotLetInError) and not self.entry.asks_password(caller):
+                self.on_refusal("", error)
             await refused(error, language)(request.scope, receive, send)
         finally:
             hold.release()

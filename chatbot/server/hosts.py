@@ -1,12 +1,14 @@
 """The names that a private app answers to. Any web page can point a name of its own at this machine."""
 
 import ipaddress
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from chatbot.errors import ChatError
+from chatbot.errors import ChatError, SetupError
 
+DEFAULT_PORT = 7860
 MAX_ADDRESS_CHARS = 500
 
 _LOCAL = re.compile(r"([\w.-]+\.)?localhost|127(\.\d+){3}|\[::1\]|0\.0\.0\.0")
@@ -45,6 +47,13 @@ def came_from_outside(headers: Mapping[str, str]) -> bool:
 
 def is_loopback(host: str) -> bool:
     return ipaddress.ip_address(host.strip("[]")).is_loopback if _is_numeric(host) else host == "localhost"
+
+
+def configured_port() -> int:
+    port = os.environ.get("GRADIO_SERVER_PORT") or str(DEFAULT_PORT)
+    if not port.isdigit() or not 0 < int(port) < 65536:
+        raise SetupError("GRADIO_SERVER_PORT: must be a number from 1 to 65535")
+    return int(port)
 
 
 def host_in(address: str) -> str:

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable
 
-from chatbot.errors import OverloadError
+from chatbot.errors import ChatError, OverloadError
+from chatbot.people.caller import Caller
 
 MB = 1_000_000
 SMALL_BYTES = MB  # a hold up to this size, such as a chat's, may use the part that larger ones must leave
@@ -14,7 +15,10 @@ PARTY_PART = 0.75
 class Memory:
     """Belongs to the event loop."""
 
-    def __init__(self, megabytes: int, public: Callable[[], bool]) -> None:
+    def __init__(
+        self, megabytes: int, public: Callable[[], bool], on_refusal: Callable[[str, ChatError], None]
+    ) -> None:
+        self._on_refusal = on_refusal
         self._total = megabytes * MB
         self._public = public
         self.held: Counter[str] = Counter()
@@ -28,16 +32,22 @@ class Memory:
         share = total * (PARTY_PART if public else 1)
         if wanted > share:
             if public:
-                raise OverloadError("door.too_large", megabytes=round(share / MB))
+                raise self.refusal(hold, "door.too_large", megabytes=round(share / MB))
             # The owner's own large chat is served, but alone.
             total = share = wanted + self._total * (1 - LARGE_PART)
         while self.held[hold.party] + size > share:
             if not self.reclaim(hold.party):
-                raise OverloadError("door.memory_visitor")
+                raise self.refusal(hold, "door.memory_visitor")
         while self.held_in_all + size > total:
             if not self.reclaim(None):
-                raise OverloadError("door.memory_app")
+                raise self.refusal(hold, "door.memory_app")
         self.change(hold, size)
+
+    def refusal(self, hold: "Hold", key: str, **values: object) -> OverloadError:
+        """Logged here, since its sentence leaves by many ways."""
+        error = OverloadError(key, **values)
+        self._on_refusal(hold.caller.visitor_id, error)
+        return error
 
     def change(self, hold: "Hold", size: int) -> None:
         hold.size += size
@@ -50,9 +60,10 @@ class Memory:
 class Hold:
     """What one request or answer has claimed."""
 
-    def __init__(self, memory: Memory, party: str) -> None:
+    def __init__(self, memory: Memory, caller: Caller) -> None:
         self._memory = memory
-        self.party = party
+        self.caller = caller
+        self.party = caller.party
         self.size = 0
         self.session_id = ""  # whose text the answer holds, so that it goes when that is deleted
         self.stored = False  # that session existed when it was read
@@ -69,6 +80,6 @@ class Hold:
 
     def handed_on(self, size: int) -> "Hold":
         """This much of the claim, for something that outlives its request."""
-        heir = Hold(self._memory, self.party)
+        heir = Hold(self._memory, self.caller)
         heir.size, self.size = size, self.size - size
         return heir

@@ -22,7 +22,7 @@ WEIGHTS: dict[Work, float] = {"history": 3, "export": 5}
 class Shares:
     def __init__(self, service: Service, megabytes: int) -> None:
         self._service = service
-        self.memory = Memory(megabytes, self.is_public)
+        self.memory = Memory(megabytes, self.is_public, service.note_refusal)
         self._rate = Rate(60)
         self._lanes = Lanes(each=2, in_all=4)  # of the store's eight threads
 
@@ -34,7 +34,9 @@ class Shares:
         if visitor.address:
             bursts[f"{work} {visitor.address}"] = A_MINUTE[work] * VISITORS_PER_ADDRESS
         if self.is_public() and (seconds := self._rate.take(bursts)):
-            raise OverloadError("door.too_often", seconds=seconds)
+            error = OverloadError("door.too_often", seconds=seconds)
+            self._service.note_refusal(visitor.id, error)
+            raise error
 
     @asynccontextmanager
     async def costly(

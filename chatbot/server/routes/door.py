@@ -4,13 +4,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from chatbot.errors import ChatError
 from chatbot.locales import Language
 from chatbot.people.secrets import SECONDS, link_to
 from chatbot.records import Visitor
 from chatbot.server.checks import fields, page_route, plain_route
 from chatbot.server.entry import COOKIE
-from chatbot.server.guard import refused
 from chatbot.server.hosts import host_in, is_loopback
 from chatbot.service import Service
 from chatbot.ui.views.door import carry_card, door_card
@@ -33,11 +31,7 @@ def routes(service: Service) -> list[Route]:
             return JSONResponse({"success": True})
         async with request.form() as form:
             name, password = str(form.get("username", "guest")).strip(), str(form.get("password", ""))
-        try:
-            secret = await entry.sign_in("guest", name, password, request.state.address)
-        except ChatError as error:
-            service.note_refusal("", error)
-            return refused(error, language)
+        secret = await entry.sign_in("guest", name, password, request.state.address)
         response = JSONResponse({"success": True, "pass": secret})
         response.set_cookie(COOKIE, secret, httponly=True)
         return response
