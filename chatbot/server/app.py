@@ -77,7 +77,7 @@ class ChatApp(PlainBlocks):
         hosts = Hosts.of(public, [*self.settings.hosts, host], networked=self._reachable)
         entry = Entry(self.settings, self.service, given.pop("auth", None))
         self.service.set_reachable(self._reachable)
-        print(limits_text(self.service.info(), self.settings, self._site), flush=True)
+        print(limits_text(self.service, self.settings, self._site), flush=True)
 
         if share:
             print("Making a share link, which can take a minute...", flush=True)
@@ -167,7 +167,7 @@ class ChatApp(PlainBlocks):
             self.service.set_reachable(True)
             print(
                 "A request came from outside.",
-                limits_text(self.service.info(), self.settings, self._site),
+                limits_text(self.service, self.settings, self._site),
                 sep="\n",
                 flush=True,
             )
