@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from chatbot.cli import deploy, sessions, usage
+from chatbot.cli import deploy, people, sessions, usage
 from chatbot.errors import ChatError, SetupError
 from chatbot.settings import load_settings
 
@@ -30,6 +30,10 @@ def parser() -> argparse.ArgumentParser:
         commands.add_parser("sessions", help="list, export, import and erase stored sessions")
     )
     usage.add_arguments(commands.add_parser("usage", help="what was spent, and on what"))
+    people.add_invite_arguments(
+        commands.add_parser("invite", help="print a link of their own for each person")
+    )
+    people.add_owner_arguments(commands.add_parser("owner", help="print a link to the owner's page"))
     deploy.add_arguments(commands.add_parser("deploy", help="publish to a Hugging Face Space"))
     return top
 
@@ -68,6 +72,8 @@ def serve(app: "ChatApp", arguments: argparse.Namespace) -> None:
         sys.exit(str(error))
     if arguments.share and not app.share_url:
         print("There is no share link, but the app is running on this machine.")
+    if not app.service.is_alone():
+        print(app.owner_hint())
     print(f"Open {app.local_url}", flush=True)
     while not ending.wait(0.5):  # in steps, since Windows delivers no signal during a wait
         pass
@@ -79,7 +85,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     if arguments.command is None:
         return serve(create_app(arguments.model), arguments)
     try:
-        {"sessions": sessions, "usage": usage, "deploy": deploy}[arguments.command].run(arguments)
+        {"sessions": sessions, "usage": usage, "invite": people, "owner": people, "deploy": deploy}[
+            arguments.command
+        ].run(arguments)
     except (SetupError, ChatError) as error:
         sys.exit(str(error))
 
