@@ -44,7 +44,7 @@ def refused(hub, *arguments, **options):
 
 def test_no_byte_of_an_env_file_or_a_database_leaves(hub, checkout, tmp_path):
     (checkout / ".env").write_text(
-        f"# canary\nDASHSCOPE_API_KEY={KEY}\nCHATBOT_PASSWORD=canary\nOTHER=canary\n"
+        f"# canary\nDASHSCOPE_API_KEY={KEY}\nCHATBOT_OWNER_PASSWORD=canary\nOTHER=canary\n"
         "CHATBOT_DATABASE_URL=postgresql://canary:canary@localhost/canary\n"
     )
     with closing(sqlite3.connect(checkout / "chat.db")) as database:
@@ -68,7 +68,7 @@ def test_no_byte_of_an_env_file_or_a_database_leaves(hub, checkout, tmp_path):
     assert hub.files["app.py"] == (checkout / "app.py").read_bytes()
     assert (hub.space["sdk"], hub.secrets, hub.variables) == ("gradio", {}, {})
     assert "chatbot/linked.py" in said.partition("Left out")[2]
-    assert "CHATBOT_PASSWORD" in said.partition("Not sent")[2]
+    assert "CHATBOT_OWNER_PASSWORD" in said.partition("Not sent")[2]
     assert f"{hub.url}/spaces/{SPACE}" in said
 
 
@@ -124,7 +124,13 @@ def test_an_update_drops_stale_files_and_settings_but_keeps_those_set_by_hand(hu
     deployed(hub, tmp_path, CHATBOT_BASE_URL="https://llm.example/v1", CHATBOT_MODEL="mine")
     hub.files |= {"chatbot/old.py": b"", "app.py": b"old"}
     hub.variables["CHATBOT_DAILY_TOKENS"] = {"value": "9"}
-    deployed(hub, tmp_path, "--private", "--hardware", "cpu-upgrade")
+    for typed in ("", "n\n"):
+        asked = hub.deploy(tmp_path, "--private", typed=typed)
+        assert asked.returncode == 1 and "--yes" in asked.stderr
+        assert asked.stdout.partition("To be deleted from the Space:")[2].split()[0] == "chatbot/old.py"
+        assert hub.files["app.py"] == b"old" and "CHATBOT_MODEL" in hub.values
+        assert hub.space.get("visibility") != "private"
+    deployed(hub, tmp_path, "--private", "--hardware", "cpu-upgrade", typed="y\n")
     assert set(hub.files) == space_files() | {".gitattributes"}
     assert hub.files["app.py"] != b"old"
     assert hub.values == {"CHATBOT_DAILY_TOKENS": "9"}
@@ -142,3 +148,48 @@ def test_each_mistake_gets_one_line_that_says_what_to_do(hub, tmp_path):
     assert "Cannot reach the Hub" in refused(hub, tmp_path, HF_ENDPOINT=f"http://127.0.0.1:{free_port()}")
     hub.refusal = 402, f"Payment\nrequired {KEY}"
     assert "--hardware zero-a10g" in refused(hub, tmp_path, "--secrets", DASHSCOPE_API_KEY=KEY)
+
+
+def test_an_app_with_a_password_is_never_published_open(hub, tmp_path):
+    assert "--secrets" in refused(hub, tmp_path, CHATBOT_PASSWORD="sesame")
+    assert "CHATBOT_OWNER_PASSWORD" in refused(hub, tmp_path, "--secrets", CHATBOT_INVITE_ONLY="true")
+    assert hub.received == b""
+
+
+def test_what_visitors_may_not_see_goes_only_as_a_secret(hub, tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        '[servers.lab]\nbase_url = "https://llm.example/v1"\nkey_env = "LAB"\n'
+    )
+    (tmp_path / "mcp.json").write_text("{}")
+    private = {
+        "CHATBOT_USERNAME": "canary-name",
+        "CHATBOT_PASSWORD": "sesame",
+        "CHATBOT_OWNER_PASSWORD": "open sesame",
+        "CHATBOT_SYSTEM_PROMPT": "canary-prompt",
+        "LAB": KEY,
+    }
+    others = {
+        "CHATBOT_HIDE_SYSTEM_PROMPT": "true",
+        "CHATBOT_CATALOGUE": "mine.toml",
+        "CHATBOT_MCP": "mcp.json",
+    }
+    said = deployed(hub, tmp_path, "--secrets", **private, **others)
+    assert hub.secrets == private and "canary" not in said
+    assert set(hub.values) == {"CHATBOT_HIDE_SYSTEM_PROMPT", "CHATBOT_CATALOGUE"}
+
+
+def test_a_private_bucket_is_mounted_where_the_account_allows(hub, tmp_path):
+    bucket = f"{SPACE}-data"
+    hub.allows_buckets = False
+    assert "Storage needs a plan" in deployed(hub, tmp_path)
+    hub.allows_buckets, hub.buckets = True, {bucket: False}
+    assert "is public" in deployed(hub, tmp_path)
+    assert not hub.volumes and "app.py" in hub.files
+
+    weights = {"type": "model", "source": "someone/weights", "mountPath": "/weights"}
+    hub.buckets, hub.volumes = {}, [weights]
+    hub.files["stale.py"] = b""
+    deployed(hub, tmp_path, "--yes")
+    assert hub.buckets == {bucket: True} and "stale.py" not in hub.files
+    assert hub.volumes == [weights, {"type": "bucket", "source": bucket, "mountPath": "/data"}]
+    assert "Kept" in deployed(hub, tmp_path) and len(hub.volumes) == 2

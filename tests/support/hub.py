@@ -47,6 +47,8 @@ class Hub:
     def __init__(self):
         self.space = None  # its settings, once it exists
         self.files, self.variables, self.secrets = {}, {}, {}
+        self.buckets, self.volumes = {}, []  # the first by name, and whether each is private
+        self.allows_buckets = True
         self.received = b""  # with file contents and samples decoded
         self.refusal = None  # a status and a message, for every change
 
@@ -62,17 +64,28 @@ class Hub:
     def values(self):
         return {name: variable["value"] for name, variable in self.variables.items()}
 
-    def deploy(self, folder, *arguments, command=None, space=SPACE, **environment):
+    def deploy(self, folder, *arguments, command=None, space=SPACE, typed="", **environment):
         """Run the real command in `folder`, against this Hub alone."""
         ours = {"HF_ENDPOINT": self.url, "HF_TOKEN": TOKEN, "HF_HOME": str(folder / ".hub")}
         return subprocess.run(
             [*(command or [sys.executable, ROOT / "app.py"]), "deploy", space, *arguments],
             cwd=folder,
             env=clean_environment() | ours | {"HF_HUB_DISABLE_TELEMETRY": "1"} | environment,
+            input=typed,
             capture_output=True,
             encoding="utf-8",
             timeout=120,
         )
+
+    def _bucket(self, method, name, given):
+        if not self.allows_buckets:
+            return 402, {"error": "Storage needs a plan"}
+        if method == "GET":
+            figures = {"createdAt": "2027-01-01T00:00:00.000Z", "size": 0, "totalFiles": 0}
+            return 200, {"id": name, "private": self.buckets[name], **figures}
+        status = 409 if name in self.buckets else 200
+        self.buckets.setdefault(name, given.get("visibility") == "private")
+        return status, {"url": f"{self.url}/buckets/{name}"}
 
     def _answer(self, request, body):
         self.received += f"{request.requestline}{request.headers}".encode() + body
@@ -89,6 +102,13 @@ class Hub:
                 return 200, {"url": f"{self.url}/spaces/{SPACE}"}
             case _ if self.space is None:
                 return 404, {"error": "Repository not found"}
+            case method, bucket if bucket.startswith("/api/buckets/"):
+                return self._bucket(method, bucket.removeprefix("/api/buckets/"), given)
+            case "GET", "/runtime":
+                return 200, {"stage": "RUNNING", "volumes": self.volumes or None}
+            case "PUT", "/volumes":
+                self.volumes = given["volumes"]
+                return 200, {}
             case "GET", "":
                 return 200, {"id": SPACE, "sha": "0" * 40}
             case "GET", "/tree/main":

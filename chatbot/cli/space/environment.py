@@ -10,10 +10,11 @@ from pydantic import SecretStr
 
 from chatbot.cli.space.files import CATALOGUE
 from chatbot.errors import SetupError
-from chatbot.settings import Settings
+from chatbot.models.catalogue import Catalogue
+from chatbot.settings import Settings, variable_of
 
 # These describe this machine. On a Space they would be wrong, or would turn the budgets off.
-_LOCAL = {"database_url", "bucket", "public", "proxy_hops"}
+_LOCAL = {"database_url", "bucket", "public", "proxy_hops", "hosts", "mcp"}
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _SHORTEST_SECRET = 12  # a shorter one, such as "test", may be an ordinary word of the source
 
@@ -26,14 +27,13 @@ def of(settings: Settings) -> tuple[dict[str, str], dict[str, str]]:
     if settings.provider == "local" and settings.model and Path(settings.model).is_dir():
         raise SetupError("CHATBOT_MODEL: a Space cannot read a folder on this machine; give a hub name")
     key = {"openai": "api_key", "local": None}.get(settings.provider, "dashscope_api_key")
-    variables, secrets = {}, {}
+    variables, secrets = {}, _server_keys(settings)
     for field in sorted(chosen):
-        value, name = getattr(settings, field), str(Settings.model_fields[field].validation_alias or "")
-        name = name or f"CHATBOT_{field.upper()}"
+        value, name = getattr(settings, field), variable_of(field)
         if isinstance(value, SecretStr):
-            if field in (key, "password"):
+            if field in (key, "password", "owner_password"):
                 secrets[name] = value.get_secret_value()
-        elif field == "base_url" and _may_hold_credentials(value, settings):
+        elif _is_private(field, settings):
             secrets[name] = value
         elif field == "catalogue":
             variables[name] = CATALOGUE
@@ -48,11 +48,39 @@ def of(settings: Settings) -> tuple[dict[str, str], dict[str, str]]:
 
 def confidential(settings: Settings) -> set[str]:
     """Every key and password in sight, whichever program it is for."""
-    named = [*os.environ.items(), *dotenv_values(".env", encoding="utf-8-sig").items()]
+    named = [*os.environ.items(), *_in_file().items()]
     values = [value for name, value in named if _SECRET_NAME.search(name)]
+    values += _server_keys(settings).values()
     for url in (settings.base_url, settings.database_url and settings.database_url.get_secret_value()):
         values += re.findall(r"://[^:/]*:(.+)@", url or "")
     return {value for value in values if value and len(value) >= _SHORTEST_SECRET}
+
+
+def require_safe(settings: Settings, sends_secrets: bool) -> None:
+    """Refuse to publish an app that is more open than this one, or that nobody could enter."""
+    if settings.password and not sends_secrets:
+        raise SetupError("CHATBOT_PASSWORD is set, and without --secrets the Space would be open to anyone.")
+    if settings.invite_only and not (settings.owner_password and sends_secrets):
+        raise SetupError(
+            "CHATBOT_INVITE_ONLY: a Space's invites are made on the owner's page, so set "
+            "CHATBOT_OWNER_PASSWORD and add --secrets."
+        )
+
+
+def _in_file() -> dict[str, str | None]:
+    return dotenv_values(".env", encoding="utf-8-sig")
+
+
+def _server_keys(settings: Settings) -> dict[str, str]:
+    """Those that the catalogue's other servers name."""
+    names = [server.key_env for server in Catalogue(settings.catalogue).servers.values() if server.key_env]
+    return {name: key for name in names if (key := os.environ.get(name) or _in_file().get(name))}
+
+
+def _is_private(field: str, settings: Settings) -> bool:
+    if field == "base_url":
+        return _may_hold_credentials(settings.base_url or "", settings)
+    return field == "username" or (field == "system_prompt" and settings.hide_system_prompt)
 
 
 def _may_hold_credentials(url: str, settings: Settings) -> bool:
