@@ -10,7 +10,10 @@ def static(name: str) -> str:
 
 
 def page_head() -> str:
-    styles, scripts = _joined("page.css", "gradio_internals.css"), _joined("gradio_internals.js", "page.js")
+    styles, scripts = (
+        _joined("page.css", "gradio_internals.css"),
+        _joined("gradio_internals.js", "page.js", "draft.js", "scroll.js"),
+    )
     return f"<style>{styles}</style><script>{scripts}</script>"
 
 

@@ -1,23 +1,23 @@
 """The Blocks page. Every event does one action, then draws the tab's session until no turn is running."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
 import gradio as gr
 
-from chatbot.errors import ChatError
 from chatbot.locales import Language, preferred_language
 from chatbot.records import Visitor
 from chatbot.service import Service
-from chatbot.ui.actions.registry import IN_PANEL, Visit, perform
+from chatbot.ui.actions.registry import Asked, Visit, perform
+from chatbot.ui.following import Followers
 from chatbot.ui.markdown import LATEX_DELIMITERS
 from chatbot.ui.renderer import PageRenderer
 from chatbot.ui.tab import Tab
 from chatbot.ui.views.chat import PieceCache
 from chatbot.ui.views.templates import Site, render, text
 
-Frames = AsyncIterator[list[Any]]
+Frames = AsyncGenerator[list[Any], None]
 
 
 def _html(elem_id: str, value: str = "", script: str | None = None) -> gr.HTML:
@@ -77,49 +77,34 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
     pieces = PieceCache()
     drawn = [chat, top, tray, meter, panel]
 
-    async def act(tab: Tab, kept: object, request: gr.Request, name: object, value: object = None) -> Frames:
+    followers = Followers()
+
+    async def act(tab: Tab, kept: object, request: gr.Request, asked: Asked) -> Frames:
+        kept = kept if isinstance(kept, dict) else {}
         tab.recover(kept, preferred_language(request.headers))
-        visit = Visit(service, tab, Visitor.of(tab.token, request.state.address))
-        async with tab.acting:
-            tab.notice = None
-            try:
-                await perform(visit, name, value)
-            except ChatError as error:
-                tab.notice, tab.notice_in_panel = error, str(name) in IN_PANEL
-            tab.epoch = epoch = tab.epoch + 1
-            session_id, renderer = tab.session_id, PageRenderer(visit, site, pieces)
-        try:
-            async with aclosing(renderer.frames()) as frames:
+        visit = Visit(service, tab, Visitor.of(tab.token, request.state.address), asked.seen)
+        await perform(visit, asked)
+        tab.epoch = epoch = tab.epoch + 1
+        session_id, remembered = tab.session_id, tab.kept()
+        with followers.admit(tab, wanted=not kept.get("hidden")) as following:
+            async with aclosing(PageRenderer(visit, site, pieces, following).frames()) as frames:
                 async for values in frames:
                     if (tab.epoch, tab.session_id) != (epoch, session_id):
-                        # Gradio repeats an event's last frame as it ends, which would undo the newer one's.
-                        yield [gr.skip()] * (len(drawn) + 1)
-                        return
-                    yield [*values, tab.kept()]
-        except ChatError as error:
-            tab.notice, tab.notice_in_panel = error, False
-            yield [renderer.tray_only() if each is tray else gr.skip() for each in drawn] + [tab.kept()]
+                        break
+                    yield [*values, remembered]
+                    remembered = gr.skip()
+        # Gradio repeats an event's last frame as it ends, which could undo a newer event's.
+        yield [*[gr.skip()] * len(drawn), tab.kept()]
 
-    async def on_send(said: str, tab: Tab, kept: object, request: gr.Request) -> Frames:
-        async for values in act(tab, kept, request, "send", said):
-            yield values[:-1]  # the browser's copy of the ids stays as it is
-
-    async def on_example(tab: Tab, kept: object, request: gr.Request, chosen: gr.SelectData) -> Frames:
-        async for values in act(tab, kept, request, "example", chosen.value["text"]):
-            yield values
-
-    async def on_control(tab: Tab, kept: object, request: gr.Request, control: gr.EventData) -> Frames:
-        async for values in act(
-            tab, kept, request, getattr(control, "action", None), getattr(control, "value", None)
-        ):
-            yield values
-
-    def doing(name: str) -> Any:
-        async def on_event(tab: Tab, kept: object, request: gr.Request) -> Frames:
-            async for values in act(tab, kept, request, name):
+    async def on_load(tab: Tab, kept: object, request: gr.Request) -> Frames:
+        async with aclosing(act(tab, kept, request, Asked("catch_up"))) as frames:
+            async for values in frames:
                 yield values
 
-        return on_event
+    async def on_act(tab: Tab, kept: object, request: gr.Request, event: gr.EventData) -> Frames:
+        async with aclosing(act(tab, kept, request, Asked.of(event))) as frames:
+            async for values in frames:
+                yield values
 
     async def translate(wanted: gr.EventData) -> list[dict[str, Any]]:
         return [
@@ -136,22 +121,9 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
         "inputs": [session, browser],
         "outputs": [*drawn, browser],
         "postprocess": False,
+        "js": "(tab, kept) => [tab, meteredChat.resumed(kept)]",
         **quiet,
     }
-    noting = "async (said, ...rest) => [await meteredChat.sending(said), ...rest]"
-    gr.on(
-        [message.submit, send.click],
-        on_send,
-        [message, session, browser],
-        drawn,
-        js=noting,
-        postprocess=False,
-        **quiet,
-    )
-    resuming = "(tab, kept) => [tab, meteredChat.resumed(kept)]"
-    demo.load(doing("redraw"), api_name="on_load", js=resuming, **draws)
-    stop.click(doing("stop"), api_name="on_stop", **draws)
-    gr.on([clear.click, chat.clear], doing("clear"), api_name="on_clear", **draws)
-    chat.example_select(on_example, **draws)
-    tray.submit(on_control, **draws)
+    demo.load(on_load, **draws)
+    tray.submit(on_act, **draws)  # the page's script sends every action this way
     tray.select(translate, None, [chat, message, send, stop, clear], **quiet)

@@ -6,7 +6,9 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from chatbot.errors import BusyError
+import gradio as gr
+
+from chatbot.errors import BusyError, ChatError, ClosingError
 from chatbot.sessions.snapshot import Snapshot
 from chatbot.turns.runner import PROGRESS_SECONDS
 from chatbot.ui.actions.registry import LOADERS, Visit
@@ -20,7 +22,8 @@ METER_SECONDS = 0.25  # figures that change faster than this cannot be read
 class PageRenderer:
     """One event's frames. A part that has not changed keeps its value, which costs nothing on the wire."""
 
-    def __init__(self, visit: Visit, site: Site, pieces: PieceCache) -> None:
+    def __init__(self, visit: Visit, site: Site, pieces: PieceCache, following: bool) -> None:
+        self._following = following  # if not, there is one frame, and the tab asks again
         self._visit = visit
         self._service = visit.service
         self._site = site
@@ -30,13 +33,26 @@ class PageRenderer:
         self._meter_behind = False
 
     async def frames(self) -> AsyncGenerator[list[Any], None]:
+        try:
+            async with aclosing(self._frames()) as frames:
+                async for values in frames:
+                    yield values
+                    if not self._following:
+                        return
+        except ChatError as error:  # the session cannot be read
+            tray = render(
+                "tray", self._tab.language, tab=self._tab, now=None, notice=error, busy=False, behind=True
+            )
+            yield [gr.skip(), gr.skip(), tray, gr.skip(), gr.skip()]
+
+    async def _frames(self) -> AsyncGenerator[list[Any], None]:
         service, tab, last = self._service, self._tab, None
         while True:
             status = service.info().status
             watching = service.watch(tab.session_id, self._visit.visitor, tab.pages, tab.call_pages)
             async with aclosing(watching), aclosing(self._echoed(watching)) as snapshots:
                 async for snapshot in snapshots:
-                    if snapshot.error and snapshot.session.id == tab.session_id:
+                    if _unstored(snapshot) and snapshot.session.id == tab.session_id:
                         tab.notice, tab.notice_in_panel = snapshot.error, False
                     elif isinstance(tab.notice, BusyError) and not snapshot.running:
                         tab.notice = None
@@ -45,10 +61,6 @@ class PageRenderer:
             if status.state in ("ready", "failed"):
                 return
             await asyncio.sleep(PROGRESS_SECONDS)
-
-    def tray_only(self) -> str:
-        """For when the session cannot be read."""
-        return render("tray", self._tab.language, tab=self._tab, now=None)
 
     async def _echoed(self, snapshots: AsyncGenerator[Snapshot, None]) -> AsyncGenerator[Snapshot, None]:
         """Repeats a snapshot if the stream pauses while the meter is behind it."""
@@ -74,7 +86,19 @@ class PageRenderer:
         stored = state.store_version if state else now.session.revision, now.running, status
         meter = phase, int(time.monotonic() / METER_SECONDS)
         self._meter_behind = not self._stale("meter", meter)
-        shared = {"tab": tab, "now": now, "site": self._site, "info": info, "visitor": self._visit.visitor}
+        shared: dict[str, Any] = {
+            "tab": tab,
+            "now": now,
+            "site": self._site,
+            "info": info,
+            "visitor": self._visit.visitor,
+        }
+        busy = now.running or status.state not in ("ready", "failed")
+        shared |= {
+            "notice": None if tab.notice_in_panel else tab.notice,
+            "busy": busy,
+            "behind": (busy and not self._following) or isinstance(tab.notice, ClosingError),
+        }
         if self._stale("panel", stored):
             panel = tab.panel
             loaded = await LOADERS[panel](self._visit, now) if panel in LOADERS else {}
@@ -89,3 +113,11 @@ class PageRenderer:
 
     def _stale(self, name: str, key: object) -> bool:
         return name not in self._parts or self._parts[name][0] != key
+
+
+def _unstored(now: Snapshot) -> bool:
+    """The turn ended in an error that the chat does not show."""
+    if now.error is None:
+        return False
+    latest = (message for message in now.messages if message.turn == now.messages[-1].turn)
+    return not any(now.error.as_notice() in (message.notes or {}).get("notices", ()) for message in latest)

@@ -34,6 +34,9 @@ class Tab:
 
     notice: ChatError | None = None
     notice_in_panel: bool = False  # beside the control that was refused
+    refused: dict[str, ChatError] = field(default_factory=dict)  # typed settings, until they are mended
+    done: tuple[str, bool] = ("", True)  # the browser's id for its last action, and whether it was taken
+    cleared: str = ""  # the session that Clear has just left
     accepted: str = ""  # changes when a message is stored: only then does the page empty its box
     restore: tuple[str, str] = ("", "")  # (a nonce, text to put back in the box)
     epoch: int = 0  # only the newest event draws
@@ -44,13 +47,15 @@ class Tab:
         """What one feature remembers of this tab, as a dataclass of its own."""
         return self._features.setdefault(kind, kind())
 
-    def recover(self, kept: object, preferred: Language) -> None:
+    def recover(self, kept: dict[str, Any], preferred: Language) -> None:
         """`kept` is whatever the browser sent."""
         if not self.session_id:
-            kept = kept if isinstance(kept, dict) else {}
             self.token = as_uuid(kept.get("visitor")) or new_id()
             self.session_id = as_uuid(kept.get("session")) or new_id()
             self.chosen_language = kept["language"] if kept.get("language") in ("en", "zh") else None
+            self.editing = (
+                editing if type(editing := kept.get("editing")) is int and 0 < editing < 10**9 else None
+            )
         self.language = self.chosen_language or preferred
 
     def kept(self) -> dict[str, str | None]:
@@ -58,6 +63,7 @@ class Tab:
 
     def open(self, session_id: str) -> None:
         self.session_id, self.pages, self.call_pages, self.editing = session_id, 0, 1, None
+        self.refused, self.cleared = {}, ""
 
     def put_back(self, text: str) -> None:
         self.restore = new_id(), text

@@ -264,7 +264,7 @@ def test_an_error_is_one_sentence_and_offers_retry(page, model):
     expect(page.notice).to_have_text(re.compile(r"^The model service refused the API key[^.]*\.$"))
     assert "sk-test-key" not in page.tab.content()
     expect(page.questions.get_by_text("Failed")).to_be_in_viewport(ratio=1)
-    page.button("Retry", page.tray).click()
+    page.button("Try again").click()
     page.shows(DEFAULT_TEXT)
     expect(page.notice).to_have_count(0)
     assert sent(model)[1:] == ["Hello"]

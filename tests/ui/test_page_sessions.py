@@ -130,8 +130,8 @@ def test_a_bad_setting_is_refused_beside_its_field(page, model):
         ("cost_cap", "nan", "The cost cap must"),
     ):
         page.set(name, value)
-        expect(page.tab.locator("#panel .mc-notice")).to_contain_text(sentence)
-    page.set("max_reply_tokens", "")
+        expect(page.tab.locator("#panel .mc-refusal")).to_contain_text(sentence)
+    page.button("Discard the change").click()
     expect(page.notice).to_have_count(0)
     expect(page.panel.locator("[name=temperature]")).to_have_value("")
     page.say("Second")

@@ -1,7 +1,11 @@
 """The conversation, and the page around it."""
 
+from chatbot.errors import ChatError
+from chatbot.sessions.snapshot import PAGE_TURNS
 from chatbot.ui.actions.registry import LOADERS, Visit, action, as_number, as_text
 from chatbot.ui.tab import PANELS, new_id
+
+MAX_REVEALED_PAGES = 25
 
 
 @action
@@ -10,9 +14,14 @@ async def redraw(visit: Visit, _: object) -> None:
 
 
 @action
+async def catch_up(visit: Visit, _: object) -> None:
+    """A redraw that nobody clicked for."""
+
+
+@action
 async def send(visit: Visit, text: object) -> None:
     await ask(visit, as_text(text), visit.tab.editing)
-    visit.tab.accepted = new_id()
+    visit.tab.accepted, visit.tab.editing = new_id(), None
 
 
 @action
@@ -28,8 +37,16 @@ async def stop(visit: Visit, _: object) -> None:
 @action
 async def clear(visit: Visit, _: object) -> None:
     old = visit.tab.session_id
-    visit.tab.open(new_id())
     await visit.service.stop(old)
+    await new_chat(visit, None)
+    if visit.seen:
+        visit.tab.cleared = old
+
+
+@action
+async def new_chat(visit: Visit, _: object) -> None:
+    """Unlike Clear, it leaves a running reply to finish."""
+    visit.tab.open(await visit.change(visit.service.new_session))
 
 
 @action
@@ -46,8 +63,13 @@ async def edit(visit: Visit, question_id: object) -> None:
 
 
 @action
-async def cancel(visit: Visit, _: object) -> None:
-    visit.tab.editing, visit.tab.renaming, visit.tab.deleting = None, "", ""
+async def cancel_edit(visit: Visit, _: object) -> None:
+    visit.tab.editing = None
+
+
+@action
+async def discard(visit: Visit, _: object) -> None:
+    visit.tab.refused.clear()
 
 
 @action
@@ -59,7 +81,7 @@ async def undo(visit: Visit, question_id: object) -> None:
 
 @action
 async def switch(visit: Visit, question_id: object) -> None:
-    await visit.change(visit.service.switch_branch, as_number(question_id))
+    await visit.change(visit.service.switch_branch, as_number(question_id), visit.seen)
     visit.tab.editing = None
 
 
@@ -79,6 +101,16 @@ async def earlier(visit: Visit, _: object) -> None:
 
 
 @action
+async def reveal(visit: Visit, turn: object) -> None:
+    """Show earlier messages as far back as this turn."""
+    shown = (await visit.change(visit.service.snapshot)).messages
+    pages = -((as_number(turn) - shown[0].turn) // PAGE_TURNS) if shown else 0
+    if pages > max(MAX_REVEALED_PAGES, visit.tab.pages):
+        raise ChatError("page.too_far_back", turn=as_number(turn))
+    visit.tab.pages = max(visit.tab.pages, pages)
+
+
+@action
 async def panel(visit: Visit, name: object) -> None:
     visit.tab.panel = as_text(name) if name in (*PANELS, *LOADERS) else "usage"
 
@@ -89,5 +121,9 @@ async def language(visit: Visit, _: object) -> None:
 
 
 async def ask(visit: Visit, text: str, replaces: int | None) -> None:
-    await visit.change(visit.service.send, text, replaces)
-    visit.tab.editing, visit.tab.pages = None, 0
+    tab = visit.tab
+    if tab.refused:
+        tab.panel = "settings"
+        raise ChatError("page.held")
+    await visit.service.send(tab.session_id, visit.visitor, text, replaces, seen=visit.seen, attended=True)
+    tab.pages, tab.cleared = 0, ""

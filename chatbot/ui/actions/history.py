@@ -37,6 +37,11 @@ async def rename(visit: Visit, form: object) -> None:
 
 
 @action
+async def cancel(visit: Visit, _: object) -> None:
+    visit.tab.renaming, visit.tab.deleting = "", ""
+
+
+@action
 async def ask_delete(visit: Visit, session_id: object) -> None:
     visit.tab.renaming, visit.tab.deleting = "", session_id_of(session_id)
 
@@ -46,3 +51,5 @@ async def delete(visit: Visit, session_id: object) -> None:
     await visit.service.delete(checked := session_id_of(session_id))
     if checked == visit.tab.session_id:
         visit.tab.open(new_id())
+    elif checked == visit.tab.cleared:
+        visit.tab.cleared = ""

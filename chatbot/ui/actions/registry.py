@@ -12,6 +12,8 @@ from chatbot.ui.tab import Tab
 
 T = TypeVar("T")
 
+MAX_REFUSED = 20
+
 
 @dataclass(frozen=True, slots=True)
 class Visit:
@@ -20,11 +22,29 @@ class Visit:
     service: Service
     tab: Tab
     visitor: Visitor
-    seen: int | None = None  # the session's revision, as the browser last drew it
+    seen: int | None = None  # the last question in the view that the action was chosen on
 
     async def change(self, change: Callable[..., Awaitable[T]], *args: object, **named: object) -> T:
         """Call a method of the service that starts with a session and a visitor."""
         return await change(self.tab.session_id, self.visitor, *args, **named)
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """One event from the page's script."""
+
+    action: str
+    value: object = None
+    id: str = ""  # the script waits for it to be drawn
+    seen: int | None = None
+    field: str = ""  # of a setting that was typed
+
+    @classmethod
+    def of(cls, event: object) -> "Asked":
+        action, id, seen, field = (
+            str(getattr(event, name, "") or "")[:64] for name in ("action", "id", "seen", "field")
+        )
+        return cls(action, getattr(event, "value", None), id, int(seen) if seen.isdecimal() else None, field)
 
 
 Action = Callable[[Visit, object], Awaitable[None]]
@@ -53,10 +73,34 @@ def loads(panel: str) -> Callable[[Loader], Loader]:
     return lambda loader: LOADERS.setdefault(panel, loader)
 
 
-async def perform(visit: Visit, name: object, value: object) -> None:
-    if not isinstance(name, str) or name not in ACTIONS:
-        raise ChatError("service.bad_request")
-    await ACTIONS[name](visit, value)
+async def perform(visit: Visit, asked: Asked) -> None:
+    """Leaves the outcome in the tab, for the redraw to show."""
+    tab = visit.tab
+    if asked.action in ("catch_up", "stop"):  # these wait for no other action, and leave its notice
+        await _attempt(visit, asked)
+        return
+    async with tab.acting:
+        tab.notice, taken = None, False
+        tab.refused.pop(asked.field, None)
+        try:
+            taken = await _attempt(visit, asked)
+        finally:
+            tab.done = asked.id, taken
+
+
+async def _attempt(visit: Visit, asked: Asked) -> bool:
+    tab = visit.tab
+    try:
+        if asked.action not in ACTIONS:
+            raise ChatError("service.bad_request")
+        await ACTIONS[asked.action](visit, asked.value)
+    except ChatError as error:
+        if asked.field and len(tab.refused) < MAX_REFUSED:
+            tab.refused[asked.field] = error
+        else:
+            tab.notice, tab.notice_in_panel = error, asked.action in IN_PANEL
+        return False
+    return True
 
 
 def as_text(value: object) -> str:

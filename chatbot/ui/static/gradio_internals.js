@@ -62,6 +62,21 @@ for (const name of ["localStorage", "sessionStorage"]) {
   );
 })();
 
+// When the server turns an event away, as when a password has been set since the page loaded, Gradio
+// lays a bare "Error" over each output. It is left waiting instead, and the page gives the reason.
+(() => {
+  const plainFetch = window.fetch;
+  window.fetch = async (address, options) => {
+    const response = await plainFetch(address, options);
+    if (response.ok || !/\/queue\/join\b/.test(address)) return response;
+    meteredChat.turnedAway(response);
+    return new Promise(() => {});
+  };
+})();
+
+// The text of the Chatbot's example that holds this element, if one does.
+window.exampleAt = (element) => element.closest("#chat .example")?.textContent.trim();
+
 // Gradio's own elements, for the other scripts.
 window.gradioParts = {
   messageBox: () => document.querySelector("#message textarea"),

@@ -2,13 +2,17 @@
 (() => {
   const NEAR = 24;
   let pinned = true;
-  let fromEnd = null; // set while earlier messages load
+  let anchor = null; // a turn to hold in place while earlier messages load above it and a reply grows below
   let lastTop = 0;
   let log;
 
+  const turnAt = (turn) => log.querySelector(`.mc-turn-${turn}`);
+  const heightOf = (element) => element.getBoundingClientRect().top - log.getBoundingClientRect().top;
+
   function settle() {
     if (!log) return;
-    if (fromEnd !== null) log.scrollTop = log.scrollHeight - fromEnd;
+    const held = anchor && turnAt(anchor.turn);
+    if (held) log.scrollTop += heightOf(held) - anchor.height;
     else if (pinned && log.scrollTop >= Math.min(lastTop, log.scrollHeight - log.clientHeight) - 1) log.scrollTop = log.scrollHeight;
     else return;
     lastTop = log.scrollTop;
@@ -29,20 +33,36 @@
     observe();
     log.addEventListener("scroll", () => {
       const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < NEAR;
-      if (atEnd || log.scrollTop < lastTop) pinned = atEnd;
+      if (!anchor && (atEnd || log.scrollTop < lastTop)) pinned = atEnd;
       lastTop = log.scrollTop;
     });
     for (const name of ["wheel", "touchstart", "pointerdown", "keydown"]) {
-      log.addEventListener(name, () => (fromEnd = null), { passive: true });
+      log.addEventListener(name, () => (anchor = null), { passive: true });
     }
   });
   finder.observe(document.documentElement, { childList: true, subtree: true });
 
-  meteredChat.toNewest = () => {
-    [pinned, fromEnd, lastTop] = [true, null, 0];
+  function toNewest() {
+    [pinned, anchor, lastTop] = [true, null, 0];
     settle();
-  };
-  meteredChat.keepPlace = () => {
-    [pinned, fromEnd] = [false, log.scrollHeight - log.scrollTop];
-  };
+  }
+
+  // On a phone the controls in the panel lie below the first screen.
+  const showChat = () => document.querySelector("#top").scrollIntoView({ block: "nearest" });
+
+  const { act, local, on } = meteredChat;
+  on("acting", (action) => ["send", "retry", "example"].includes(action) && toNewest());
+  on("state", (now, before) => now.session !== before.session && toNewest());
+  for (const action of ["open_session", "new_chat"]) local(action, async (value) => (await act(action, value)) && showChat());
+  local("earlier", () => {
+    const first = log.querySelector("[class*=mc-turn-]");
+    [pinned, anchor] = [false, first && { turn: /mc-turn-(\d+)/.exec(first.className)[1], height: heightOf(first) }];
+    return act("earlier");
+  });
+  local("reveal", async (turn) => {
+    if (!(await act("reveal", turn))) return;
+    [pinned, anchor] = [false, { turn: Number(turn), height: log.clientHeight / 3 }];
+    settle();
+    showChat();
+  });
 })();

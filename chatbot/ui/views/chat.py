@@ -3,13 +3,15 @@
 import threading
 from collections.abc import Iterator
 from html import escape
+from itertools import groupby
 
 from cachetools import LRUCache
 
-from chatbot.locales import Language
+from chatbot.locales import Language, say_notice
 from chatbot.records import Message
 from chatbot.sessions.snapshot import Snapshot
 from chatbot.ui.markdown import StreamingMarkdown
+from chatbot.ui.markdown.render import plain
 from chatbot.ui.views.entries import Entry, does, entry, fold, link, mark
 from chatbot.ui.views.files import file_pieces
 from chatbot.ui.views.memory import compaction_marker, memory_notes
@@ -63,11 +65,15 @@ class ChatView:
         last = shown[-1].position if shown else 0
         marks = [made for made in now.compactions if shown and made.at_position >= shown[0].position]
         question = next((m for m in reversed(shown) if m.role == "user"), None)
-        for message in shown:
-            closes = question if message.position == last and not now.running else None
-            entries += self._message(message, now, closes)
-            here = (made for made in marks if min(made.at_position, last) == message.position)
-            entries += [compaction_marker(made, now, self._language) for made in here]
+        for _, group in groupby(shown, lambda message: message.turn):
+            turn = list(group)
+            closes = question if turn[-1].position == last and not now.running else None
+            for message in turn:
+                entries += self._message(message, now, closes if message is turn[-1] else None)
+                if message is turn[-1] and (closes or message.position != last):
+                    entries += self._ending(turn, closes)
+                here = (made for made in marks if min(made.at_position, last) == message.position)
+                entries += [compaction_marker(made, now, self._language) for made in here]
         if now.running and not (shown and shown[-1].role == "assistant" and shown[-1].content):
             entries.append(entry("assistant", ['<div class="mc-typing"><i></i><i></i><i></i></div>']))
         if now.undone and not now.running:
@@ -87,8 +93,6 @@ class ChatView:
         self, message: Message, now: Snapshot, answers: list[Message | None], closes: Message | None
     ) -> Iterator[Entry]:
         if message.role == "tool":
-            if closes:
-                yield entry("assistant", [self._footer(message, now, closes)])
             return
         yield from memory_notes(message, self._language)
         if message.reasoning:
@@ -104,6 +108,21 @@ class ChatView:
             yield entry(message.role, pieces)
         yield from tool_folds(message, answers, self._language)
 
+    def _ending(self, turn: list[Message], closes: Message | None) -> Iterator[Entry]:
+        """What there is to say below a turn. Only the latest turn's notices stand out."""
+        last = turn[-1]
+        stored = (notice for message in turn for notice in (message.notes or {}).get("notices", ()))
+        said = dict.fromkeys(filter(None, (say_notice(notice, self._language) for notice in stored)))
+        kind = "mc-notice" if closes else "mc-note"
+        parts = [f'<div class="{kind}">{plain(sentence)}</div>' for sentence in said]
+        if said and closes and last.status in ("failed", "cut"):
+            parts.append(f"<div>{link(self._text('try_again'), 'retry', closes.id)}</div>")
+        if last.role == "tool" or last.tool_calls:
+            status = f'<span class="mc-status">{self._text("status_unanswered")}</span>'
+            parts.append(f'<div class="mc-actions">{status}{self._closing(closes)}</div>')
+        if parts:
+            yield entry("assistant", [f'<div class="mc-ending">{"".join(parts)}</div>'])
+
     def _safe(self, message: Message, part: str) -> list[str]:
         source = getattr(message, part)
         if message.status == "running":
@@ -112,8 +131,11 @@ class ChatView:
 
     def _footer(self, message: Message, now: Snapshot, closes: Message | None) -> str:
         items = []
-        if message.status != "done" and message.role != "tool":
-            items.append(f'<span class="mc-status">{self._text(f"status_{message.status}")}</span>')
+        if message.status != "done":
+            # A notice may name another cause than the reply limit.
+            explained = message.status == "length" and (message.notes or {}).get("notices")
+            status = self._text("status_short" if explained else f"status_{message.status}")
+            items.append(f'<span class="mc-status">{status}</span>')
         if versions := now.versions.get(message.id):
             at = versions.index(message.id)
             items.append(self._button("switch", "previous_version", versions[at - 1]) if at else "")
@@ -121,16 +143,20 @@ class ChatView:
             items.append(
                 self._button("switch", "next_version", versions[at + 1]) if at + 1 < len(versions) else ""
             )
-        if message.content and message.role != "tool":
+        if message.content:
             items.append(self._button("copy", "copy", message.id))
             if message.sendable:
                 pin = "unpin" if message.pinned else "pin"
                 items.append(self._button(pin, pin, message.id))
         if message.role == "user":
             items.append(self._button("edit", "edit", message.id))
-        if closes:
-            items += [self._button("retry", "retry", closes.id), self._button("undo", "undo", closes.id)]
-        return f'<div class="mc-actions">{"".join(items)}</div>'
+        turn = f" mc-turn-{message.turn}" if message.role == "user" else ""  # for the script to scroll by
+        return f'<div class="mc-actions{turn}">{"".join(items)}{self._closing(closes)}</div>'
+
+    def _closing(self, question: Message | None) -> str:
+        return (
+            "".join(self._button(name, name, question.id) for name in ("retry", "undo")) if question else ""
+        )
 
     def _button(self, action: str, name: str, value: int) -> str:
         label = escape(self._text(name))

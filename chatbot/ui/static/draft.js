@@ -1,0 +1,55 @@
+// Keeps the line under the message box, and the exact request, in step with what is typed.
+(() => {
+  const DELAY = 120;
+  const { on, post, state, tell } = meteredChat;
+  const $ = (selector) => document.querySelector(selector);
+
+  let request = "";
+  let timer;
+  let counting = false;
+  let stale = false;
+
+  function countSoon() {
+    clearTimeout(timer);
+    timer = setTimeout(count, DELAY);
+  }
+
+  // One count at a time, and always one more for the last keystroke.
+  async function count() {
+    stale = counting;
+    if (counting) return;
+    counting = true;
+    const warning = $("#draft-cost .mc-warning");
+    try {
+      const typed = { text: gradioParts.messageBox().value, replaces: Number(state().editing) || null };
+      const draft = await (await post("draft", typed)).json();
+      const line = $("#draft-cost [data-tokens]");
+      line.dataset.tokens = draft.tokens;
+      line.textContent = draft.line;
+      warning.textContent = draft.warning;
+      tell("priced", draft);
+      request = $(".mc-request") ? (await (await post("request", typed)).json()).text : "";
+      showRequest();
+    } catch (error) {
+      warning.textContent = error.message;
+    }
+    counting = false;
+    if (stale) count();
+  }
+
+  function showRequest() {
+    const place = $(".mc-request");
+    if (place && place.textContent !== request) place.textContent = request;
+  }
+
+  meteredChat.recount = countSoon;
+  on("draft", countSoon);
+  on("state", (now, before) => {
+    const keys = ["session", "revision", "language", "editing", "running"];
+    if (!now.running && keys.some((key) => now[key] !== before[key])) countSoon();
+  });
+  on("panel", () => {
+    if ($(".mc-request")) countSoon();
+    showRequest();
+  });
+})();
