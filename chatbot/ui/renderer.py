@@ -15,6 +15,7 @@ from chatbot.ui.actions.registry import LOADERS, Visit
 from chatbot.ui.tab import PANELS
 from chatbot.ui.views.chat import ChatView, PieceCache
 from chatbot.ui.views.templates import Site, render
+from chatbot.ui.views.tools import asked_calls
 
 METER_SECONDS = 0.25  # figures that change faster than this cannot be read
 
@@ -99,6 +100,7 @@ class PageRenderer:
             "busy": busy,
             "behind": (busy and not self._following) or isinstance(tab.notice, ClosingError),
         }
+        shared["asked"] = asked_calls(now)
         if self._stale("panel", stored):
             panel = tab.panel
             loaded = await LOADERS[panel](self._visit, now) if panel in LOADERS else {}

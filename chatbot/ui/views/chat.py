@@ -26,21 +26,21 @@ class PieceCache:
     """Parsed messages, shared by all tabs."""
 
     def __init__(self) -> None:
-        self._held: LRUCache[str, list[str]] = LRUCache(
+        self._held: LRUCache[tuple[str, bool], list[str]] = LRUCache(
             CACHE_CHARS, lambda pieces: min(CACHE_CHARS, 200 + sum(map(len, pieces)))
         )
         self._lock = threading.Lock()
 
-    def __contains__(self, source: str) -> bool:
-        return source in self._held
+    def __contains__(self, key: tuple[str, bool]) -> bool:
+        return key in self._held
 
-    def of(self, source: str, blocks: StreamingMarkdown | None = None) -> list[str]:
+    def of(self, source: str, typed: bool, blocks: StreamingMarkdown | None = None) -> list[str]:
         with self._lock:
-            pieces = self._held.get(source)
+            pieces = self._held.get((source, typed))
         if pieces is None:
-            pieces = (blocks or StreamingMarkdown()).of(source)
+            pieces = (blocks or StreamingMarkdown(typed)).of(source)
             with self._lock:
-                self._held[source] = pieces
+                self._held[source, typed] = pieces
         return pieces
 
 
@@ -54,8 +54,9 @@ class ChatView:
         self._growing = {"content": StreamingMarkdown(), "reasoning": StreamingMarkdown()}
 
     def is_slow(self, now: Snapshot) -> bool:
-        texts = (part for m in now.messages if m.id not in self._drawn for part in (m.content, m.reasoning))
-        return sum(len(part) for part in texts if part not in self._pieces) > SLOW_CHARS
+        new = (m for m in now.messages if m.id not in self._drawn)
+        keys = ((part, m.role == "user") for m in new for part in (m.content, m.reasoning))
+        return sum(len(key[0]) for key in keys if key not in self._pieces) > SLOW_CHARS
 
     def of(self, now: Snapshot) -> list[Entry]:
         shown = now.messages
@@ -127,7 +128,9 @@ class ChatView:
         source = getattr(message, part)
         if message.status == "running":
             return self._growing[part].of(source)
-        return self._pieces.of(source, self._growing[part] if message.id in self._drawn else None)
+        typed = message.role == "user"
+        grew = message.id in self._drawn and not typed
+        return self._pieces.of(source, typed, self._growing[part] if grew else None)
 
     def _footer(self, message: Message, now: Snapshot, closes: Message | None) -> str:
         items = []
