@@ -7,7 +7,6 @@ from typing import Any
 import gradio as gr
 
 from chatbot.locales import Language, preferred_language
-from chatbot.records import Visitor
 from chatbot.service import Service
 from chatbot.ui.actions.registry import Asked, Visit, perform
 from chatbot.ui.following import Followers
@@ -64,6 +63,7 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
                     container=False,
                     max_lines=8,
                     autofocus=True,
+                    interactive=True,
                     **labels[1],
                 )
                 send = gr.Button(elem_id="send", variant="primary", **labels[2])
@@ -82,8 +82,9 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
     async def act(tab: Tab, kept: object, request: gr.Request, asked: Asked) -> Frames:
         kept = kept if isinstance(kept, dict) else {}
         tab.recover(kept, preferred_language(request.headers))
-        visit = Visit(service, tab, Visitor.of(tab.token, request.state.address), asked.seen)
+        visit = Visit(service, tab, request.state.caller.visitor(tab.token), asked.seen)
         await perform(visit, asked)
+        request.state.hold.session_id = tab.session_id  # frames that nobody collects go with a delete
         tab.epoch = epoch = tab.epoch + 1
         session_id, remembered = tab.session_id, tab.kept()
         with followers.admit(tab, wanted=not kept.get("hidden")) as following:

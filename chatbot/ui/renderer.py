@@ -9,6 +9,7 @@ from typing import Any
 import gradio as gr
 
 from chatbot.errors import BusyError, ChatError, ClosingError
+from chatbot.service import AppInfo
 from chatbot.sessions.snapshot import Snapshot
 from chatbot.turns.runner import PROGRESS_SECONDS
 from chatbot.ui.actions.registry import LOADERS, Visit
@@ -49,7 +50,7 @@ class PageRenderer:
     async def _frames(self) -> AsyncGenerator[list[Any], None]:
         service, tab, last = self._service, self._tab, None
         while True:
-            status = service.info().status
+            starting = self._starting(service.info())
             watching = service.watch(tab.session_id, self._visit.visitor, tab.pages, tab.call_pages)
             async with aclosing(watching), aclosing(self._echoed(watching)) as snapshots:
                 async for snapshot in snapshots:
@@ -59,9 +60,14 @@ class PageRenderer:
                         tab.notice = None
                     if (values := await self._draw(snapshot)) != last:
                         yield (last := values)
-            if status.state in ("ready", "failed"):
+            if not starting:
                 return
             await asyncio.sleep(PROGRESS_SECONDS)
+
+    def _starting(self, info: AppInfo) -> bool:
+        """Something on show changes by itself, with no turn running."""
+        tools = self._tab.panel == "settings" and any(server.starting for server in info.tool_servers)
+        return tools or info.status.state not in ("ready", "failed")
 
     async def _echoed(self, snapshots: AsyncGenerator[Snapshot, None]) -> AsyncGenerator[Snapshot, None]:
         """Repeats a snapshot if the stream pauses while the meter is behind it."""
@@ -82,25 +88,29 @@ class PageRenderer:
 
     async def _draw(self, now: Snapshot) -> list[Any]:
         tab, info, state = self._tab, self._service.info(), now.state
-        status = info.status
+        status, starting = info.status, self._starting(info)
         phase = (state.phase, state.place, state.store_version) if state else object()
-        stored = state.store_version if state else now.session.revision, now.running, status
+        stored = (
+            state.store_version if state else now.session.revision,
+            now.running,
+            now.summarising,
+            status,
+            starting,
+        )
         meter = phase, int(time.monotonic() / METER_SECONDS)
         self._meter_behind = not self._stale("meter", meter)
+        busy = now.running or now.summarising or starting
         shared: dict[str, Any] = {
             "tab": tab,
             "now": now,
             "site": self._site,
             "info": info,
             "visitor": self._visit.visitor,
-        }
-        busy = now.running or status.state not in ("ready", "failed")
-        shared |= {
+            "asked": asked_calls(now),
             "notice": None if tab.notice_in_panel else tab.notice,
             "busy": busy,
             "behind": (busy and not self._following) or isinstance(tab.notice, ClosingError),
         }
-        shared["asked"] = asked_calls(now)
         if self._stale("panel", stored):
             panel = tab.panel
             loaded = await LOADERS[panel](self._visit, now) if panel in LOADERS else {}

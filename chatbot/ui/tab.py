@@ -10,7 +10,7 @@ from chatbot.locales import Language
 
 T = TypeVar("T")
 
-PANELS = ("usage", "memory", "history", "settings")  # those that have a tab
+PANELS = ("usage", "spending", "memory", "history", "settings")  # those that have a tab
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Tab:
     done: tuple[str, bool] = ("", True)  # the browser's id for its last action, and whether it was taken
     cleared: str = ""  # the session that Clear has just left
     accepted: str = ""  # changes when a message is stored: only then does the page empty its box
-    restore: tuple[str, str] = ("", "")  # (a nonce, text to put back in the box)
+    restore: tuple[str, int] = ("", 0)  # a nonce, and the message whose text the page puts back in its box
     epoch: int = 0  # only the newest event draws
     acting: asyncio.Lock = field(default_factory=asyncio.Lock)
     _features: dict[type, Any] = field(default_factory=dict)
@@ -65,8 +65,8 @@ class Tab:
         self.session_id, self.pages, self.call_pages, self.editing = session_id, 0, 1, None
         self.refused, self.cleared = {}, ""
 
-    def put_back(self, text: str) -> None:
-        self.restore = new_id(), text
+    def put_back(self, message_id: int) -> None:
+        self.restore = new_id(), message_id
 
 
 def new_id() -> str:

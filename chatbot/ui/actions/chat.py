@@ -59,7 +59,7 @@ async def retry(visit: Visit, question_id: object) -> None:
 async def edit(visit: Visit, question_id: object) -> None:
     question = await visit.service.message(visit.tab.session_id, as_number(question_id))
     visit.tab.editing = question.id
-    visit.tab.put_back(question.content)
+    visit.tab.put_back(question.id)
 
 
 @action
@@ -75,8 +75,8 @@ async def discard(visit: Visit, _: object) -> None:
 @action
 async def undo(visit: Visit, question_id: object) -> None:
     question = await visit.change(visit.service.undo, as_number(question_id))
-    visit.tab.put_back(question.content)
-    visit.tab.editing = question.id if question.preface else None  # so that its files go with it again
+    visit.tab.put_back(question.id)
+    visit.tab.editing = None
 
 
 @action

@@ -11,7 +11,9 @@ MAX_SEARCH_CHARS = 200
 
 @loads("history")
 async def listed(visit: Visit, now: Snapshot) -> dict[str, Any]:
-    return {"sessions": await visit.service.list_sessions(visit.visitor, visit.tab.search)}
+    sessions = await visit.service.list_sessions(visit.visitor, visit.tab.search)
+    spent = await visit.service.session_totals([session.id for session, _ in sessions])
+    return {"sessions": sessions, "spent": spent}
 
 
 @action

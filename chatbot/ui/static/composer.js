@@ -1,11 +1,14 @@
 // The message box and the buttons around it. Nothing typed leaves the box until the server has stored it.
 (() => {
-  const { act, kept, local, on, post, run, state, stop, tell } = meteredChat;
+  const { act, kept, local, notify, on, post, run, state, stop, tell } = meteredChat;
   const $ = (selector) => document.querySelector(selector);
   const box = gradioParts.messageBox;
   const joined = (...texts) => texts.filter(Boolean).join("\n");
+  const textOf = async (id) => (await (await post("message", { id: Number(id) })).json()).text;
 
-  let sent = null; // the text of the send that is under way
+  let sent = null; // the text of the last send, until the server has stored it
+  let sending = false;
+  let restoring; // a message's text is on its way to the box
   let edit = { original: "", setAside: "" }; // the earlier message that is being edited, and the draft meanwhile
 
   function setBox(text) {
@@ -19,14 +22,16 @@
   }
 
   local("send", async () => {
-    if (sent !== null || (state().running && !box().value)) return;
-    sent = box().value;
+    if (sending || (state().running && !box().value)) return;
+    sending = true;
     const { session } = state();
     try {
+      if (restoring) await restoring;
+      sent = box().value;
       await Promise.all(tell("sending"));
       if (state().session === session) await act("send", sent);
     } finally {
-      sent = null;
+      sending = false;
     }
   });
   local("stop", stop);
@@ -36,8 +41,7 @@
     return act("cancel_edit");
   });
   local("copy", async (id, button) => {
-    const { text } = await (await post("message", { id: Number(id) })).json();
-    await writeClipboard(text);
+    await writeClipboard(await textOf(id));
     button.classList.add("mc-done");
     setTimeout(() => button.classList.remove("mc-done"), 1200);
   });
@@ -69,20 +73,25 @@
   function followText(now, before) {
     if (now.accepted && now.accepted !== before.accepted && sent !== null && box().value.startsWith(sent)) {
       setBox(box().value.slice(sent.length));
+      sent = null;
     }
     const moved = now.editing !== before.editing;
     if (moved && before.editing) {
       setBox(joined(edit.setAside, box().value !== edit.original && box().value));
       edit = { original: "", setAside: "" };
     }
-    if (!now.restore || now.restore === before.restore) return;
-    if (!now.editing) {
-      setBox(joined(now.restoreText, box().value));
-    } else if (moved) {
-      const setAside = box().value;
-      setBox(now.restoreText);
-      edit = { original: box().value, setAside }; // as the box holds it, with its line ends
-    }
+    if (!now.restore || now.restore === before.restore || (now.editing && !moved)) return;
+    restoring = putBack(now)
+      .catch((error) => notify(error.message))
+      .finally(() => (restoring = null));
+  }
+
+  async function putBack({ restoreId, editing }) {
+    const text = await textOf(restoreId);
+    if (editing !== state().editing) return;
+    const draft = box().value;
+    setBox(editing ? text : joined(text, draft));
+    if (editing) edit = { original: box().value, setAside: draft }; // as the box holds it, with its line ends
     box().focus();
   }
 

@@ -62,13 +62,14 @@ for (const name of ["localStorage", "sessionStorage"]) {
   );
 })();
 
-// When the server turns an event away, as when a password has been set since the page loaded, Gradio
+// When the server turns an event away, as a rate limit does, Gradio
 // lays a bare "Error" over each output. It is left waiting instead, and the page gives the reason.
+// A 401 is for people.js, which asks for the password and tries again.
 (() => {
   const plainFetch = window.fetch;
   window.fetch = async (address, options) => {
     const response = await plainFetch(address, options);
-    if (response.ok || !/\/queue\/join\b/.test(address)) return response;
+    if (response.ok || response.status === 401 || !/\/queue\/join\b/.test(address)) return response;
     meteredChat.turnedAway(response);
     return new Promise(() => {});
   };

@@ -34,7 +34,7 @@ window.meteredChat = (() => {
   let seen = null; // the last question on show, as of the actions that wait
   function act(action, value, field) {
     const key = JSON.stringify([action, value]);
-    if (key === last.key) return last.done;
+    if (key === last.key && action !== "redraw") return last.done;
     if (!last.key) seen = state.seen;
     const mine = (last = { key, done: last.done.then(() => perform({ action, value, field, seen, id: randomId() })) });
     mine.done.then(() => (mine.key = null));
@@ -78,7 +78,6 @@ window.meteredChat = (() => {
   }
 
   async function reasonOf(response) {
-    if (response?.status === 401) return state.signIn;
     return (await response?.json().catch(() => null))?.detail ?? state.offline;
   }
 
@@ -154,9 +153,8 @@ window.meteredChat = (() => {
     // All tabs share what the browser keeps, but a reload should bring back this tab's own session.
     resumed: (shared) => ({ visitor: localStorage.getItem(VISITOR_KEY), ...shared, ...kept.get("place"), hidden: document.hidden }),
 
-    // The server turned an event away. Loading the page again asks for the password, and keeps what was typed.
+    // The server would not take an event.
     async turnedAway(response) {
-      if (response.status === 401 && state.session) return location.reload();
       notify(await reasonOf(response));
       awaited?.end(false);
       if (state.behind) pollTimer = setTimeout(catchUp, NUDGE_DELAY);

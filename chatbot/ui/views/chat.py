@@ -14,7 +14,7 @@ from chatbot.ui.markdown import StreamingMarkdown
 from chatbot.ui.markdown.render import plain
 from chatbot.ui.views.entries import Entry, does, entry, fold, link, mark
 from chatbot.ui.views.files import file_pieces
-from chatbot.ui.views.memory import compaction_marker, memory_notes
+from chatbot.ui.views.memory import markers, memory_notes
 from chatbot.ui.views.templates import text
 from chatbot.ui.views.tools import tool_folds, tool_results
 
@@ -64,7 +64,7 @@ class ChatView:
         if shown and shown[0].position > 1:
             entries.append(mark(link(self._text("earlier"), "earlier")))
         last = shown[-1].position if shown else 0
-        marks = [made for made in now.compactions if shown and made.at_position >= shown[0].position]
+        placed = markers(now, self._language)
         question = next((m for m in reversed(shown) if m.role == "user"), None)
         for _, group in groupby(shown, lambda message: message.turn):
             turn = list(group)
@@ -73,8 +73,7 @@ class ChatView:
                 entries += self._message(message, now, closes if message is turn[-1] else None)
                 if message is turn[-1] and (closes or message.position != last):
                     entries += self._ending(turn, closes)
-                here = (made for made in marks if min(made.at_position, last) == message.position)
-                entries += [compaction_marker(made, now, self._language) for made in here]
+                entries += placed.get(message.position, ())
         if now.running and not (shown and shown[-1].role == "assistant" and shown[-1].content):
             entries.append(entry("assistant", ['<div class="mc-typing"><i></i><i></i><i></i></div>']))
         if now.undone and not now.running:

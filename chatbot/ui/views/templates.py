@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from chatbot.billing.budget import hours_to_reset
+from chatbot.billing.remaining import hours_to_reset
 from chatbot.locales import Language, say
 from chatbot.models.prices import format_cost
 from chatbot.records import Totals
@@ -34,7 +34,7 @@ def money(language: Language, totals: Totals, free: bool = False) -> str:
     known = [format_cost(cost, currency) for currency, cost in totals.costs.items()]
     if totals.unpriced and not free:
         known.append(text(language, "unknown" if known else "price_unknown"))
-    return " + ".join(known) or (text(language, "free") if free else "")
+    return " + ".join(known) or (text(language, "free") if free or totals.tokens else "")
 
 
 @cache
