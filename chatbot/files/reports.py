@@ -68,6 +68,3 @@ def csv_cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.3f}"
     return value if value is None or isinstance(value, int) else f"{value:f}"
-
-
-_cell = csv_cell
