@@ -71,7 +71,7 @@ def test_history_opens_renames_searches_and_deletes(page, app):
     page.open("history")
     items = page.panel.locator(".mc-item")
     expect(items).to_contain_text(["<b>Second</b> chat", "我喜欢喝乌龙茶"])
-    expect(items.first).to_contain_text(re.compile(r"context \d+ · total \d+ · \w+"))
+    expect(items.first).to_contain_text(re.compile(r"context \d+ · total \d+ · ¥[\d.]+ · \w+"))
     page.button("Rename").last.click()
     expect(page.panel.locator("[name=title]")).to_be_focused()
     page.tab.keyboard.type("Tea")
@@ -114,8 +114,9 @@ def test_each_setting_reaches_the_request_and_is_kept(page, model):
             expect(page.panel.locator(f"[name={name}]")).to_have_value(value)
         page.load().open("settings")
     page.tab.click("#clear")
-    expect(page.panel.locator("[name=temperature]")).to_have_value("")
-    expect(page.panel.get_by_label("Thinking")).not_to_be_checked()
+    expect(page.questions).to_have_count(0)
+    expect(page.panel.locator("[name=token_cap]")).to_have_value("9000")
+    expect(page.panel.get_by_label("Thinking")).to_be_checked()
 
 
 def test_a_bad_setting_is_refused_beside_its_field(page, model):

@@ -37,8 +37,10 @@ async def stop(visit: Visit, _: object) -> None:
 @action
 async def clear(visit: Visit, _: object) -> None:
     old = visit.tab.session_id
-    await visit.service.stop(old)
-    await new_chat(visit, None)
+    try:
+        await new_chat(visit, None)
+    finally:
+        await visit.service.stop(old)
     if visit.seen:
         visit.tab.cleared = old
 

@@ -112,7 +112,12 @@ window.meteredChat = (() => {
     if (!detail && document.activeElement === document.body) (inPanel ? $("#panel [role=tab][tabindex='0']") : gradioParts.messageBox()).focus();
   });
 
+  let newest = 0;
   function follow(now) {
+    // Two events' frames can cross on the way. A restarted server also counts from the start, so ask only once.
+    const overtaken = Number(now.epoch) < newest;
+    newest = overtaken ? 0 : Number(now.epoch);
+    if (overtaken) return catchUp();
     const before = state;
     state = now;
     markReady();

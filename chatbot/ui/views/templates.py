@@ -12,6 +12,7 @@ from chatbot.locales import Language, say
 from chatbot.models.prices import format_cost
 from chatbot.records import Totals
 from chatbot.tokens.formatting import format_tokens
+from chatbot.ui.views.file_filters import FILE_FILTERS
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,7 @@ def _environment(language: Language) -> Environment:
     )
     environment.globals.update(t=partial(text, language), language=language, hours_to_reset=hours_to_reset)
     environment.filters.update(
+        FILE_FILTERS,
         short=format_tokens,
         exact="{:,}".format,
         money=partial(money, language),
