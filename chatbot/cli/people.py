@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from functools import partial
 from typing import TYPE_CHECKING
 
 from chatbot.cli.running import with_service
@@ -37,8 +36,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 async def _invite(service: "Service", arguments: argparse.Namespace) -> None:
-    from chatbot.billing.allowances import Allowance
-    from chatbot.people.amounts import daily_budget
     from chatbot.people.secrets import link_to
 
     address, names = _address(arguments), arguments.names
@@ -50,8 +47,8 @@ async def _invite(service: "Service", arguments: argparse.Namespace) -> None:
     elif arguments.revoke:
         print("Revoked", ", ".join(each.name for each in await service.revoke(names)))
     else:
-        budget = partial(service.set_allowance, allowance=Allowance(**daily_budget(arguments.daily)))
-        for link in await (service.reissue(names) if arguments.reissue else service.invite(names, budget)):
+        making = service.reissue(names) if arguments.reissue else service.invite(names, arguments.daily)
+        for link in await making:
             print(link.name, link_to(address, link.secret), sep="\t")
 
 

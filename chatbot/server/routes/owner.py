@@ -2,14 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from chatbot.billing.allowances import Allowance
 from chatbot.errors import ChatError
 from chatbot.locales import Language
 from chatbot.people.amounts import daily_budget, tokens_or_money
@@ -29,8 +27,7 @@ Action = Callable[[str, str], Awaitable[Any]]
 
 def _actions(service: Service) -> dict[str, Action]:
     async def invite(names: str, daily: str) -> list[Link]:
-        budget = partial(service.set_allowance, allowance=Allowance(**daily_budget(daily)))
-        return await service.invite([name for name in names.splitlines() if name.strip()], budget)
+        return await service.invite([name for name in names.splitlines() if name.strip()], daily)
 
     async def set_daily(subject: str, daily: str) -> None:
         tokens_or_money(daily)  # a blank would quietly lift the budget to the default

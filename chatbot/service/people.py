@@ -1,21 +1,22 @@
-"""The use cases about people, which are methods of `Service`."""
+"""Who is let in and as whom: invites, sign-ins, links, and what the owner sees of them."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from chatbot.billing.allowances import Allowance, Allowances
 from chatbot.errors import ChatError
 from chatbot.people import carrying, invites
+from chatbot.people.amounts import daily_budget
 from chatbot.people.caller import Caller
 from chatbot.people.door import Door, Passwords
 from chatbot.people.invites import Link
-from chatbot.people.refusals import RefusalLog
 from chatbot.people.secrets import Kind, issue, link_to
+from chatbot.service.base import UseCases
 from chatbot.store import invites as stored_invites
 from chatbot.store import leases, refusals
-from chatbot.store.database import Database
 from chatbot.store.invites import Invite
 from chatbot.store.refusals import Refusal
 
@@ -29,25 +30,23 @@ class Roster:
     refusals: list[Refusal]  # newest first
 
 
-class People:
-    def __init__(self, database: Database, invite_only: bool, monthly: bool) -> None:
-        self._database = database
-        self.door = Door(database, invite_only, monthly)
-        self.refusals = RefusalLog(database)
+class PeopleUseCases(UseCases):
+    _allowances: Allowances
+    _door: Door
 
     async def open_door(self) -> None:
         """Learn now what the first request would otherwise wait for."""
-        await self.door.refresh()
+        await self._door.refresh()
 
     async def identify(self, shown: Sequence[str], address: str, passwords: Passwords) -> Caller:
-        return await self.door.identify(shown, address, passwords)
+        return await self._door.identify(shown, address, passwords)
 
     async def sign_in(self, kind: Kind, password: str = "") -> str:
         """Gives a pass. The caller has checked the password."""
         return await self._database.write(issue, kind, "", password)
 
     async def sign_out(self, shown: Sequence[str], passwords: Passwords) -> None:
-        await self.door.sign_out(shown, passwords)
+        await self._door.sign_out(shown, passwords)
 
     async def carry_link(self, caller: Caller, visitor_id: str) -> str:
         """A short-lived secret that opens this visitor's history on another device."""
@@ -58,34 +57,32 @@ class People:
         return await self._database.write(carrying.follow_link, carried)
 
     def is_invite_only(self) -> bool:
-        return self.door.invite_only
+        return self._door.invite_only
 
     async def set_invite_only(self, on: bool) -> None:
-        await self.door.set_invite_only(on)
+        await self._door.set_invite_only(on)
 
     def note_refusal(self, visitor_id: str, error: ChatError) -> None:
-        self.refusals.note(visitor_id, error)
+        self._refusals.note(visitor_id, error)
 
     async def owner_link(self, address: str) -> str:
         return link_to(address, await self._database.write(issue, "terminal"), "owner")
 
-    async def invite(
-        self, names: Sequence[str], prepare: Callable[[str], Awaitable[None]] | None = None
-    ) -> list[Link]:
-        """`prepare` is given each new visitor's id before any link exists, to set a budget or refuse."""
-        if prepare:
-            for visitor_id in await self._database.read(invites.unused, names):
-                await prepare(visitor_id)
+    async def invite(self, names: Sequence[str], daily: str = "") -> list[Link]:
+        """`daily` is each one's own budget, as typed. It is set first, so no link ever lacks it."""
+        allowance = Allowance(**daily_budget(daily))
+        for visitor_id in await self._database.read(invites.unused, names):
+            await self._run(self._allowances.put, visitor_id, allowance)
         return await self._database.write(invites.invite, names)
 
     async def reissue(self, names: Sequence[str]) -> list[Link]:
         links = await self._database.write(invites.reissue, names)
-        self.door.forget()
+        self._door.forget()
         return links
 
     async def revoke(self, names: Sequence[str]) -> list[Invite]:
         revoked = await self._database.write(invites.revoke, names)
-        self.door.forget()
+        self._door.forget()
         return revoked
 
     async def roster(self) -> Roster:
