@@ -20,10 +20,12 @@ from chatbot.models.provider import Status
 from chatbot.models.saved import SavedServers
 from chatbot.models.servers import Servers
 from chatbot.models.windows import LearnedWindows
-from chatbot.people.people import People
+from chatbot.people.door import Door
+from chatbot.people.refusals import RefusalLog
 from chatbot.service.files import FileUseCases
 from chatbot.service.memory import MemoryUseCases
 from chatbot.service.options import OptionUseCases
+from chatbot.service.people import PeopleUseCases
 from chatbot.service.sessions import SessionUseCases
 from chatbot.service.spending import SpendingUseCases
 from chatbot.service.turns import TurnUseCases
@@ -86,7 +88,7 @@ class Service(
     FileUseCases,
     SpendingUseCases,
     Models,
-    People,
+    PeopleUseCases,
 ):
     """Belongs to the event loop that first uses it."""
 
@@ -111,8 +113,8 @@ class Service(
         self._allowances = Allowances(database, budget)
         self._reports = Reports(database)
         self._reports.tally_old_calls(lambda name: provider.profile(name).price, provider.free)
-        super().__init__(database, settings.invite_only, settings.visitor_monthly_cost is not None)
-        self._refusals = self.refusals
+        self._door = Door(database, settings.invite_only, settings.visitor_monthly_cost is not None)
+        self._refusals = RefusalLog(database)
 
         self._planner = planner = Planner(database, resolver, registry.schemas, settings)
         meter = WatchingMeter(database, writer, budget, provider, servers=provider, windows=windows)
@@ -204,7 +206,7 @@ class Service(
             moment = time.time() - days * 86_400 if days else 0
             with suppress(ChatError):  # the store is away, or a session has just come back to life
                 await self._database.write(forget_old_quotas)
-                await self.door.tidy()
+                await self._door.tidy()
                 while days and (old := await self._database.read(sessions.idle_since, moment, 100)):
                     await self._erase(old, moment)
             await asyncio.sleep(TIDY_SECONDS)
