@@ -67,8 +67,13 @@ class Caller:
         self._reading = asyncio.Lock()
         self._ended: dict[str, dict[str, Any]] = {}
 
-    async def call(self, name: str, *data: object) -> list[Any]:
-        body = {"data": data, "fn_index": self.site.events[name], "session_hash": self._hash}
+    async def call(self, name: str, *data: object, event: object = None) -> list[Any]:
+        body = {
+            "data": data,
+            "event_data": event,
+            "fn_index": self.site.events[name],
+            "session_hash": self._hash,
+        }
         async with self.site.http.post("/gradio_api/queue/join", json=body) as response:
             event_id = (await response.json())["event_id"]
         async with self._reading:  # a session's events share one stream
@@ -123,40 +128,31 @@ class Caller:
 
 
 class Tab(Caller):
-    """Our page's own events, with the heartbeat connection that a real tab holds."""
+    """Our page's own events."""
 
     def __init__(self, site: Site, session_id: str | None = None, visitor: str | None = None) -> None:
         super().__init__(site, session_id)
         self.visitor = visitor or new_id()
-        self._heartbeat: aiohttp.ClientResponse | None = None
-
-    async def connect(self) -> None:
-        self._heartbeat = await self.site.http.get(f"/gradio_api/heartbeat/{self._hash}")
 
     async def open(self) -> None:
-        await self.connect()
         await self._event("on_load")
 
-    def close(self) -> None:
-        if self._heartbeat:
-            self._heartbeat.close()
-
     async def say(self, text: str) -> None:
-        await self._event("on_send", text)
+        await self._event("on_act", action="send", value=text)
 
     async def stop(self) -> None:
-        await self._event("on_stop")
+        await self._event("on_act", action="stop")
 
     async def clear(self) -> None:
-        self.session_id = (await self._event("on_clear"))[-1]["session"]
+        self.session_id = (await self._event("on_act", action="clear"))[-1]["session"]
 
     async def draft(self, text: str) -> dict[str, Any]:
         headers = {"X-Session": self.session_id, "X-Visitor": self.visitor}
         async with self.site.http.post("/page/draft", json={"text": text}, headers=headers) as response:
             return await response.json()
 
-    async def _event(self, name: str, *data: object) -> list[Any]:
-        return await self.call(name, *data, None, {"visitor": self.visitor, "session": self.session_id})
+    async def _event(self, name: str, **event: object) -> list[Any]:
+        return await self.call(name, None, {"visitor": self.visitor, "session": self.session_id}, event=event)
 
 
 class ChainlitTab:

@@ -43,7 +43,7 @@ async def _many(server: Server, sessions: int, table: Table) -> None:
     async def visit(site: Site, left: Iterator[int]) -> None:
         for _ in left:
             tab = Tab(site)
-            await tab.connect()
+            await tab.open()
             await tab.send(Order(0, kind="markdown"))
             tab.close()
 
