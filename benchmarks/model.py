@@ -17,6 +17,7 @@ from benchmarks.texts import Writer
 from chatbot.locales import say
 from tests.support import standin_rules as rules
 from tests.support.apps import ROOT
+from tests.support.chats import is_summary
 from tests.support.standin import Record, Reply, StandIn
 
 SUMMARY_TOKENS = 600
@@ -105,7 +106,7 @@ class _Server(StandIn):
 
     def _answer(self, body: dict[str, Any]) -> Reply:
         asked = body["messages"][-1]["content"]
-        summary = "<conversation>" in asked
+        summary = is_summary(body)
         found = ORDER.search(asked) if summary else ORDER.fullmatch(asked[-60:].split()[-1])
         notes = {"tag": found and int(found[1]), "summary": summary, "recalled": self._recall_header in asked}
         self._notes.append((self.requests[-1], notes))
