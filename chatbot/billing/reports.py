@@ -1,9 +1,11 @@
 """What was spent, and on what. Currencies are never added together. Each call blocks."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
+from operator import attrgetter
 
 from sqlalchemy import Connection
 
@@ -17,6 +19,7 @@ __all__ = ["Grouping", "Sums"]
 
 LISTED_CHATS = 20
 KINDS = ("replies", "thinking", "summaries", "recall", "tools")
+_FIGURES_OF = attrgetter(*FIGURES)
 _EPOCH = date(1970, 1, 1)
 
 
@@ -88,9 +91,9 @@ class Reports:
         today = datetime.now(days.zone).date()
         month = Days(today.replace(day=1), today, days.zone)
         with self._database.reading() as connection:
-            by_day = _in_order(_rows(connection, ["day"], days, visitors))
+            both = _rows(connection, ["day", "model"], days, visitors)
+            by_day = added(both, keep=0)
             lately = by_day if days == month else _rows(connection, ["day"], month, visitors, BRIEF)
-            by_model = _rows(connection, ["model"], days, visitors, BRIEF)
             by_chat = _rows(connection, ["session"], days, visitors, BRIEF, LISTED_CHATS + 1)
         by_chat = _dearest_first(by_chat)
         return Spending(
@@ -98,7 +101,7 @@ class Reports:
             added(lately),
             added(by_day),
             by_day,
-            _dearest_first(by_model),
+            _dearest_first(added(both, keep=1)),
             by_chat[:LISTED_CHATS],
             len(by_chat) > LISTED_CHATS,
         )
@@ -178,17 +181,19 @@ def _offsets(connection: Connection, selection: Selection, zone: tzinfo | None) 
     return found
 
 
-def added(rows: Iterable[UsageRow]) -> list[UsageRow]:
-    totals: dict[tuple[str | None, bool], UsageRow] = {}
+def added(rows: Iterable[UsageRow], keep: int | None = None) -> list[UsageRow]:
+    """One row for each currency, and for each value of the part of the key that is kept."""
+    groups = defaultdict(list)
     for row in rows:
-        total = totals.setdefault((row.currency, row.free), UsageRow((), row.currency, row.free, Sums()))
-        if not set(row.caveats) <= set(total.caveats):
-            totals[row.currency, row.free] = replace(
-                total, caveats=tuple(sorted({*total.caveats, *row.caveats}))
-            )
-        for name in FIGURES:
-            setattr(total.sums, name, getattr(total.sums, name) + getattr(row.sums, name))
-    return _in_order(totals.values())
+        groups[() if keep is None else (row.key[keep],), row.currency, row.free].append(row)
+    return _in_order(
+        UsageRow(
+            *alike,
+            Sums(*map(sum, zip(*(_FIGURES_OF(row.sums) for row in group), strict=True))),
+            caveats=tuple(sorted({name for row in group for name in row.caveats})),
+        )
+        for alike, group in groups.items()
+    )
 
 
 def _in_order(rows: Iterable[UsageRow]) -> list[UsageRow]:

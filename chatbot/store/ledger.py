@@ -206,13 +206,14 @@ def has_spent(connection: Connection) -> bool:
 
 
 def in_groups(connection: Connection) -> Iterator[tuple[str, str | None, Call, int]]:
-    """All that was spent here, as (visitor, session id, the sums of some like calls, their number)."""
+    """All that was spent here, oldest first, as (visitor, session id, the sums of some like calls, their number)."""
     quarter = (_c.started // tallies.QUARTER_SECONDS).label("in_quarter")
     alike = (_c.visitor, _c.session_id, _c.purpose, _c.model, _c.currency, _c.priced_by)
     query = (
         select(*alike, quarter, func.count(), *(func.sum(_c[name]) for name in _SUMMED))
         .where(*_SPENT_HERE)
         .group_by(literal_column("in_quarter"), *alike, _c.output_cost.is_(None))
+        .order_by(literal_column("in_quarter"))
     )
     for visitor, session_id, purpose, model, currency, priced_by, number, count, *sums in connection.execute(
         query

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, fields
 from decimal import Decimal
+from itertools import groupby
 from typing import Any, Literal
 
 from sqlalchemy import Connection, bindparam, case, func, insert, literal_column, null, select, update
@@ -105,13 +106,13 @@ def is_empty(connection: Connection) -> bool:
 
 
 def fill(connection: Connection, rows: Iterable[Row]) -> None:
-    """Into an empty table."""
-    merged: dict[tuple[Any, ...], Row] = {}
-    for row in rows:
-        first = merged.setdefault(tuple(row[name] for name in _KEY), row)
-        if first is not row:
-            first.update({name: first[name] + row[name] for name in FIGURES})
-    if merged:
+    """Into an empty table, in the order of their quarters."""
+    for _, batch in groupby(rows, lambda row: row["quarter"] // QUARTERS_A_DAY):
+        merged: dict[tuple[Any, ...], Row] = {}
+        for row in batch:
+            first = merged.setdefault(tuple(row[name] for name in _KEY), row)
+            if first is not row:
+                first.update({name: first[name] + row[name] for name in FIGURES})
         connection.execute(_INSERT, list(merged.values()))
 
 
