@@ -41,9 +41,9 @@ async def measure(run: Run) -> list[Table]:
     calls = 50_000 if run.quick else 1_000_000
     table = Table(
         "Spending",
-        f"{calls:,} calls on SQLite, stored by the first release: {CALLS_A_CHAT} to a chat, a minute apart, on "
-        f"{len(MODELS)} models over a year. One visitor made them all. Times are from the click until Chromium "
-        "has the figures, as the median of five.",
+        f"{calls:,} calls on SQLite, stored by the first release: {CALLS_A_CHAT} to a chat, a minute apart, "
+        f"on {len(MODELS)} models over a year. One visitor made them all. Times are from the click until "
+        "Chromium has the figures, as the median of five.",
     )
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         token = new_id()
@@ -67,7 +67,10 @@ def _visit(server: Server, token: str, table: Table) -> float:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         with visiting(browser, server, load=False) as page:
             tab = page.tab
-            tab.route("**/queue/join*", lambda route: route.continue_(post_data=_as(route.request.post_data_json, token)))
+            tab.route(
+                "**/queue/join*",
+                lambda route: route.continue_(post_data=_as(route.request.post_data_json, token)),
+            )
             page.load()
             tab.unroute("**/queue/join*")
             began, times = time.time(), []
@@ -108,7 +111,11 @@ def _store(path: Path, owner: str, calls: int) -> None:
         for session_id, start in chats:
             model = draw.choice(MODELS)
             for turn in range(CALLS_A_CHAT):
-                purpose, sent, got = "summary" if turn == 12 else "reply", 500 * turn + 30, draw.randint(50, 900)
+                purpose, sent, got = (
+                    "summary" if turn == 12 else "reply",
+                    500 * turn + 30,
+                    draw.randint(50, 900),
+                )
                 cost = 800_000 * sent + 2_000_000 * got
                 yield session_id, turn, purpose, model, start + 60 * turn, sent, got, sent // 2, cost
 
@@ -119,9 +126,9 @@ def _store(path: Path, owner: str, calls: int) -> None:
             ((session_id, owner, start) for session_id, start in chats),
         )
         database.executemany(
-            "INSERT INTO calls (session_id, question_id, turn, purpose, model, status, started, counted_input, "
-            "predicted_input, counted_output, input_tokens, output_tokens, source, cached_tokens, cost, currency, "
-            "setup, imported) VALUES (?1, ?2, ?2, ?3, ?4, 'done', ?5, ?6, ?6, ?7, ?6, ?7, 'billed', ?8, ?9, 'CNY', "
-            "'', 0)",
+            "INSERT INTO calls (session_id, question_id, turn, purpose, model, status, started, "
+            "counted_input, predicted_input, counted_output, input_tokens, output_tokens, source, "
+            "cached_tokens, cost, currency, setup, imported) "
+            "VALUES (?1, ?2, ?2, ?3, ?4, 'done', ?5, ?6, ?6, ?7, ?6, ?7, 'billed', ?8, ?9, 'CNY', '', 0)",
             rows(),
         )

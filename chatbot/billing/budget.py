@@ -13,7 +13,6 @@ from chatbot.billing.remaining import (
     RemainingBudget,
     caps,
     counted,
-    hours_to_reset,
     output_allowed,
     output_allowed_now,
 )
@@ -24,8 +23,6 @@ from chatbot.settings import Limit, Settings
 from chatbot.store import allowances, leases, ledger, quotas, sessions
 from chatbot.store.allowances import Allowance
 from chatbot.store.quotas import APP
-
-__all__ = ["VISITORS_PER_ADDRESS", "Budget", "Limits", "forget_old_quotas", "hours_to_reset", "payer"]
 
 VISITORS_PER_ADDRESS = 5  # a classroom shares one
 MB = 1_000_000

@@ -15,7 +15,7 @@ MISSES = 2  # in a row, after which the server is taken not to cache
 def likely_cached(request: PreparedRequest) -> int:
     """The last request, if this one starts with it."""
     history, config, prompt = request.history, request.config, request.prompt
-    calls = [call for call in history.calls if call.purpose != "summary" and call.input_tokens]
+    calls = [call for call in history.calls if call.purpose in ("reply", "tool") and call.input_tokens]
     if not calls:
         return 0
     last = calls[-1]

@@ -11,7 +11,7 @@ from itertools import count
 from sqlalchemy import Connection
 
 from chatbot.billing.budget import Budget
-from chatbot.billing.pricing import Need, book, is_exact, need_of, schema_tokens
+from chatbot.billing.pricing import Need, book, is_exact, need_of
 from chatbot.billing.remaining import ReservedError
 from chatbot.errors import ModelError, RetryableError
 from chatbot.models.call import CallOutput, stream_call
@@ -214,7 +214,7 @@ def _new_call(request: ModelRequest, account: Account) -> Call:
         setup="" if request.purpose == "summary" else config.setup,
         bills_after_stop=config.bills_after_stop,
         recalled_tokens=request.recalled,
-        schema_tokens=schema_tokens(config),
+        schema_tokens=config.tool_tokens,
     )
     book(call, config)
     return call

@@ -8,7 +8,7 @@ from chatbot.models.prices import SYMBOLS, Price
 from chatbot.records import Call, PromptInput
 from chatbot.store.tallies import REPORTED
 
-__all__ = ["REPORTED", "Need", "book", "glance", "is_exact", "itemise", "need_of", "schema_tokens"]
+__all__ = ["REPORTED", "Need", "book", "glance", "is_exact", "itemise", "need_of"]
 
 HIDDEN_TOKENS = 32  # what an unknown template may put around even the shortest prompt
 _SMALLEST_SHOWN = Decimal("0.001")
@@ -48,18 +48,12 @@ def need_of(config: RequestConfig, prompt: PromptInput, counted: int, predicted:
     """For a reply. A guessed count can be low, and a budget must hold all the same."""
     margin = 0
     if not is_exact(config, prompt):
-        margin = HIDDEN_TOKENS + counted // 5 + schema_tokens(config) // 2
+        margin = HIDDEN_TOKENS + counted // 5 + config.tool_tokens // 2
     return Need(config, max(predicted, counted + margin), 1, config.reply_tokens + config.thinking_budget)
 
 
 def is_exact(config: RequestConfig, prompt: PromptInput) -> bool:
     return config.exact and not (prompt.images and config.vision)
-
-
-def schema_tokens(config: RequestConfig) -> int:
-    if not config.tools:
-        return 0
-    return config.counter.overhead(["user"], config.tools) - config.counter.overhead(["user"])
 
 
 def book(call: Call, config: RequestConfig, reported: tuple[Decimal, str] | None = None) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from operator import attrgetter
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -189,11 +190,16 @@ def added(rows: Iterable[UsageRow], keep: int | None = None) -> list[UsageRow]:
     return _in_order(
         UsageRow(
             *alike,
-            Sums(*map(sum, zip(*(_FIGURES_OF(row.sums) for row in group), strict=True))),
+            _sum_of(group),
             caveats=tuple(sorted({name for row in group for name in row.caveats})),
         )
         for alike, group in groups.items()
     )
+
+
+def _sum_of(rows: Iterable[UsageRow]) -> Sums:
+    figures: list[Any] = [sum(each) for each in zip(*(_FIGURES_OF(row.sums) for row in rows), strict=True)]
+    return Sums(*figures)
 
 
 def _in_order(rows: Iterable[UsageRow]) -> list[UsageRow]:

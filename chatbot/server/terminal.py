@@ -26,7 +26,7 @@ def limits_text(service: Service, settings: Settings, site: Site) -> str:
         "Money a month, whole app": settings.monthly_cost,
     }
     # Which built-in model it will be is known only once the hub has answered.
-    model = "the built-in model" if info.free else info.models[0]
+    model = "the built-in model" if info.free else info.models[0] or "the server's model"
     lines = [f"Metered Chat: {model} ({settings.provider})"]
     if budget.public or any(limit is not None for limit in (*limits.values(), *costs.values())):
         lines.append(
@@ -34,8 +34,13 @@ def limits_text(service: Service, settings: Settings, site: Site) -> str:
         )
         lines += [f"  {name}: {amount}" for name, amount in costs.items() if amount]
         lines += [f"  {name}: {'none' if limit is None else f'{limit:,}'}" for name, limit in limits.items()]
-    if budget.public or any(costs.values()):
-        lines += _ceiling_lines(service.day_ceiling(), budget.daily_tokens)
+    if budget.public:
+        lines.append(f"The most a day can cost: {_most(service.day_ceiling(), budget.daily_tokens)}.")
+    if any(costs.values()) and (refused := service.day_ceiling().refused):
+        lines.append(
+            f"No price in the budget's currency: {', '.join(refused)}. Unless the server or the "
+            "CHATBOT_CATALOGUE file gives one, calls to them are refused."
+        )
     if site.temporary:
         lines.append(
             "No bucket is mounted at /data: a restart erases the history and resets the day's count."
@@ -43,18 +48,10 @@ def limits_text(service: Service, settings: Settings, site: Site) -> str:
     return "\n".join(lines)
 
 
-def _ceiling_lines(ceiling: DayCeiling, tokens: int | None) -> list[str]:
-    bounds = [
-        f"{glance(cost, currency, at_most=True)} ({currency})" for currency, cost in ceiling.costs.items()
-    ]
+def _most(ceiling: DayCeiling, tokens: int | None) -> str:
+    if ceiling.unbounded:
+        return "no limit. Set CHATBOT_DAILY_COST"
+    bounds = [f"{glance(cost, unit, at_most=True)} ({unit})" for unit, cost in ceiling.costs.items()]
     if ceiling.unpriced:
         bounds.append(f"{tokens:,} tokens at the price of {', '.join(ceiling.unpriced)}, which is unknown")
-    lines = [f"The most a day can cost: {', or '.join(bounds) or 'nothing'}."]
-    if ceiling.unbounded:
-        lines = ["The most a day can cost: no limit. Set CHATBOT_DAILY_COST."]
-    if ceiling.refused:
-        lines.append(
-            f"Refused, for lack of a price in the budget's currency: {', '.join(ceiling.refused)}. "
-            "Give their prices in the CHATBOT_CATALOGUE file."
-        )
-    return lines
+    return ", or ".join(bounds) or ("not known yet" if ceiling.refused else "nothing")

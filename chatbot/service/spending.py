@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from chatbot.billing.allowances import APP, Allowance, Allowances
-from chatbot.billing.ceiling import DayCeiling, day_ceiling
+from chatbot.billing.ceiling import DayCeiling, PaidModel, day_ceiling
 from chatbot.billing.remaining import RemainingBudget
 from chatbot.billing.reports import Days, Grouping, Reports, Spending, UsageRow
 from chatbot.errors import ChatError
 from chatbot.models.config import ConfigResolver
 from chatbot.models.servers import Servers
-from chatbot.options import SessionOptions
 from chatbot.records import TERMINAL, Amount, Totals, Visitor
 from chatbot.service.base import UseCases
 from chatbot.store import ledger
@@ -55,9 +54,13 @@ class SpendingUseCases(UseCases):
         await self._run(self._allowances.pause, subject, paused)
 
     def day_ceiling(self) -> DayCeiling:
-        chosen = [SessionOptions.checked({"model": name}) for name in self._provider.names]
-        configs = [self._resolver.resolve(options, ()) for options in chosen]
-        return day_ceiling(self._settings, self._budget.limits, configs)
+        """By what is known of the models now. It asks no server."""
+        paid = [
+            PaidModel(name or "the server's model", profile.price, self._resolver.largest_window(profile))
+            for name in self._provider.names
+            if not (profile := self._provider.profile(name)).free
+        ]
+        return day_ceiling(self._settings, self._budget.limits, paid)
 
     def _payers(self, visitor: Visitor) -> list[str]:
         """Someone alone with the app also owns the calls that name no visitor."""

@@ -206,7 +206,7 @@ def has_spent(connection: Connection) -> bool:
 
 
 def in_groups(connection: Connection) -> Iterator[tuple[str, str | None, Call, int]]:
-    """All that was spent here, oldest first, as (visitor, session id, the sums of some like calls, their number)."""
+    """All spent here, oldest first: (visitor, session id, the sums of some like calls, their number)."""
     quarter = (_c.started // tallies.QUARTER_SECONDS).label("in_quarter")
     alike = (_c.visitor, _c.session_id, _c.purpose, _c.model, _c.currency, _c.priced_by)
     query = (

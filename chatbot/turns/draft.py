@@ -12,6 +12,7 @@ from chatbot.memory.prompt import Part
 from chatbot.models.provider import Provider
 from chatbot.records import ChatMessage, JsonObject, Visitor
 from chatbot.store.database import Database
+from chatbot.tokens.remote import hurried
 from chatbot.turns.fit import require_fit
 from chatbot.turns.question import QuestionBuilder
 from chatbot.turns.submit import check_sendable
@@ -34,6 +35,7 @@ class Draft:
     cached_cost: Decimal | None = None  # the same, if the cache holds what it is likely to
     reply_cost: Decimal | None = None  # the most, within caps and budgets
     dearer_tier: bool = False
+    counting: bool = False  # the server's count was late, and will be there when asked for again
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,11 @@ class Drafts:
         self._budget = budget
 
     def price(self, session_id: str, visitor: Visitor, text: str, replaces: int | None) -> Draft:
+        with hurried() as hurry:
+            draft = self._price(session_id, visitor, text, replaces)
+        return replace(draft, exact=False, counting=True) if hurry.guessed else draft
+
+    def _price(self, session_id: str, visitor: Visitor, text: str, replaces: int | None) -> Draft:
         request = self._next_request(session_id, text, replaces)
         sent = self._planner.after_window_trim(request)
         config, prompt, price = sent.config, sent.prompt, sent.config.price
@@ -85,7 +92,7 @@ class Drafts:
         )
         if price is None:
             return draft
-        replies = (call for call in reversed(request.history.calls) if call.purpose != "summary")
+        replies = (call for call in reversed(request.history.calls) if call.purpose in ("reply", "tool"))
         last = next((call.input_tokens for call in replies), 0)
         cached = 0 if compacts_first else likely_cached(sent)
         need = need_of(config, prompt.input, prompt.counted, tokens)

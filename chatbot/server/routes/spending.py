@@ -20,10 +20,9 @@ def routes(service: Service) -> list[Route]:
     async def sheet(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await fields(request, first=str, last=str, zone=str, minutes=int)
         days = days_of(given["first"], given["last"], zone_of(given["zone"], given["minutes"]))
-        await service.admit(session_id, visitor)
         async with making:
             rows = await service.usage(("day", "model", "session"), days, visitor)
             data = await asyncio.to_thread(usage_sheet, ("day", "model", "session"), rows)
         return Response(data, 200, {"Cache-Control": "no-store"}, "application/octet-stream")
 
-    return [page_route("spending", sheet)]
+    return [page_route("spending", sheet, "export")]

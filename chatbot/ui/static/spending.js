@@ -1,7 +1,7 @@
 // The Spending panel's time zone and download, and the draft's price while a reply grows.
 (() => {
   const GROWING_DELAY = 1000;
-  const { act, local, on, post, recount, state } = meteredChat;
+  const { act, local, on, post, recount } = meteredChat;
   const shown = () => document.querySelector("#spending").dataset;
   const here = () => ({ zone: Intl.DateTimeFormat().resolvedOptions().timeZone ?? "", minutes: -new Date().getTimezoneOffset() });
 
@@ -19,13 +19,10 @@
   });
 
   let timer;
-  function recountLater() {
-    clearTimeout(timer);
-    timer = setTimeout(() => state().running && recount(), GROWING_DELAY);
-  }
   on("state", (now, before) => now.running && !before.running && recount());
   on("priced", (draft) => {
     document.querySelector("#draft-cost").title = draft.caveats;
-    if (draft.growing && draft.line) recountLater();
+    clearTimeout(timer);
+    if (draft.growing && draft.line) timer = setTimeout(recount, GROWING_DELAY);
   });
 })();

@@ -25,6 +25,7 @@ def draft_line(draft: Draft, typed: str, language: Language) -> dict[str, Any]:
     return {
         "tokens": draft.tokens,
         "recalled": draft.parts.get("recalled", 0),
+        "counting": draft.counting,
         "growing": draft.growing,
         # With nothing typed, the badge follows a running reply by itself.
         "line": line if draft.tokens and (typed or not draft.growing) else "",

@@ -62,15 +62,15 @@ def _cells(call: Call, total: int, language: Language, free: bool) -> dict[str, 
     else:
         cost = text(language, "free" if free or call.cost == 0 else "unknown")
     writing = (call.seconds or 0) - (call.first_token_seconds or 0)
-    summary = f" · {text(language, 'purpose_summary')}" if call.purpose == "summary" else ""
+    purpose = text(language, "spending.check" if call.purpose == "check" else f"purpose_{call.purpose}")
     return {
-        "turn": f"{call.turn}{summary}",
+        "turn": str(call.turn) if call.purpose in ("reply", "tool") else f"{call.turn} · {purpose}",
         "input": f"{about}{call.input_tokens:,}",
         "output": f"{about}{call.output_tokens:,}",
         "total": f"{total:,}",
         "cost": cost,
         "source": text(language, "source_rejected" if call.status == "rejected" else f"source_{call.source}"),
-        "purpose": text(language, f"purpose_{call.purpose}"),
+        "purpose": purpose,
         "cached": _count(call.cached_tokens),
         "reasoning": _count(call.reasoning_tokens),
         "predicted": _count(call.predicted_input),
@@ -107,7 +107,7 @@ def _bars(now: Snapshot, rows: list[tuple[Call, int]]) -> list[Bar]:
     first = rows[0][0].started if rows and now.more_calls else 0
     moments = [moment for moment in moments if moment > first]
     for call, total in rows:
-        if call.purpose != "summary" and call.input_tokens:
+        if call.purpose in ("reply", "tool") and call.input_tokens:
             earlier = bars.get(call.question_id)
             compacted = bool(earlier and earlier.compacted) or bool(moments and moments[0] <= call.started)
             moments = [moment for moment in moments if moment > call.started]
