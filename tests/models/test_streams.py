@@ -74,7 +74,11 @@ def test_openai_itself_gets_its_own_name_for_the_limit():
 
 def test_a_provider_describes_itself_before_anything_is_loaded():
     provider = provider_with(
-        provider="dashscope", dashscope_api_key=KEY, region="singapore", models="a,qwen-plus"
+        provider="dashscope",
+        dashscope_api_key=KEY,
+        region="singapore",
+        model="qwen-plus",
+        models="a,qwen-plus",
     )
     assert provider.url == "https://dashscope-intl.aliyuncs.com/compatible-mode/v1"
     assert (provider.names, provider.region) == (("qwen-plus", "a"), "singapore")
