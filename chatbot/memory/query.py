@@ -34,6 +34,15 @@ _REWORK = re.compile(
     r"|^\W*(try again|go on|keep going|carry on|too (long|short)|(be )?(more|less) \w+)\b"
     r"|^\W*(把|将)(它|这|上面|以上|刚才)|^\W*(再|更|太|别那么).{1,6}(一点|一些|点|些|了)\W*$|换[个种]|重[新写来]"
 )
+_MONTH_NAMES = """
+january february march april may june july august september october november december
+一 二 三 四 五 六 七 八 九 十 十一 十二
+"""
+_MONTHS = _MONTH_NAMES.split()
+_MONTH = re.compile(
+    rf"(\b(in|on|of|last|during|early|late)|\d(st|nd|rd|th)?) (?P<name>{'|'.join(_MONTHS[:12])})\b"
+    r"|(?P<number>1[0-2]|[1-9]|十[一二]?|[一二三四五六七八九])月"
+)
 # A message made of nothing but these has no subject of its own.
 _NO_SUBJECT = """
 shorter longer simpler short brief briefly concise formal casual polite politely friendly friendlier plain
@@ -56,7 +65,9 @@ class Query:
     # Each is searched as one text: the question alone, then with what it may lean on.
     readings: tuple[tuple[str, ...], ...]
     language: Language
-    personal: bool = False  # likely to be about the user or the past, so a weak match is worth more
+    personal: bool = False  # it asks about the user
+    past: bool = False  # or about what happened or was said
+    month: int = 0  # that it names, from 1
     explicit: bool = False  # a search that a tool asked for, which may use its whole budget
 
     @classmethod
@@ -68,17 +79,23 @@ def query_for(question: str, earlier: Sequence[Message] = ()) -> Query | None:
     """None when the question needs nothing from the past. `earlier` are the messages just before it."""
     text = ends(question)
     plain = normal(text).lower().strip()
-    personal = bool(_PAST.search(plain) or _PERSONAL.search(plain))
-    short = bulk(plain) <= SHORT_BULK
-    if short and not personal and _REWORK.search(plain):
+    personal, past = bool(_PERSONAL.search(plain)), bool(_PAST.search(plain))
+    if bulk(plain) <= SHORT_BULK and not (personal or past) and _REWORK.search(plain):
         return None
     readings: list[tuple[str, ...]] = []
-    if personal or _has_subject(plain):
+    if personal or past or _has_subject(plain):
         readings.append((text,))
     if _follows_up(plain) and (readings or not search_terms(plain) or plain.endswith("?")):
         asked, answered = _last_turn(earlier)
         readings += [(text, asked), (text, asked, answered)] if asked else []
-    return Query(tuple(readings), language_of(question), personal) if readings else None
+    return Query(tuple(readings), language_of(question), personal, past, _month(plain)) if readings else None
+
+
+def _month(plain: str) -> int:
+    if named := _MONTH.search(plain):
+        number = named["number"] or ""
+        return int(number) if number.isdigit() else _MONTHS.index(named["name"] or number) % 12 + 1
+    return 0
 
 
 def _follows_up(plain: str) -> bool:

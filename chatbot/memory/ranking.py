@@ -20,15 +20,17 @@ NEIGHBOURS = 4
 SHARE = 0.3
 HALVING_BULK = 200
 # The evidence at which recall starts, and at which it is worth the whole budget.
-BY_WORDS = 0.2, 0.6
+BY_WORDS = 0.27, 0.8
 BY_BOTH = 0.38, 0.7
 OWN_WORDS = 1.5  # a question about the user is mostly answered by the user's own messages
+NAMED_MONTH = 3  # and one that names a month, by what was said in it
 
 
 @dataclass(frozen=True, slots=True)
 class WordMatch:
     scores: Scores
     coverage: float  # the most of the question's terms that one segment holds, weighted by rarity
+    known: float  # the share of its words that occur at all
 
 
 def match_words(
@@ -48,7 +50,8 @@ def match_words(
     held = held[:end] * allowed
     coverage = float(held.max()) / whole if whole else 0.0
     length = 1 - LENGTH_EFFECT + LENGTH_EFFECT * sizes[:end] / sizes.mean()
-    return WordMatch(held / (1 + 1.2 * length), coverage)
+    occur = [len(index.rows_with(term)) > 0 for term in terms if not is_character(term)]
+    return WordMatch(held / (1 + 1.2 * length), coverage, sum(occur) / max(1, len(occur)))
 
 
 def blend(words: Scores, meaning: Scores | None) -> Scores:
@@ -70,12 +73,12 @@ def with_neighbours(scores: Scores, sizes: Scores) -> Scores:
     return total
 
 
-def strength(coverage: float, cosine: float | None, personal: bool) -> float:
+def strength(words: WordMatch, cosine: float | None, looks_back: bool) -> float:
     """Below 0, nothing is worth recalling; at 0, the best passage; from 1, the whole budget."""
     if cosine is None:
-        evidence, (least, full) = coverage * (2 if personal else 1), BY_WORDS
+        evidence, (least, full) = words.coverage + 0.4 * words.known + 0.35 * looks_back, BY_WORDS
     else:
-        evidence, (least, full) = cosine + 0.4 * coverage + (0.15 if personal else 0), BY_BOTH
+        evidence, (least, full) = cosine + 0.4 * words.coverage + 0.15 * looks_back, BY_BOTH
     return (evidence - least) / (full - least)
 
 

@@ -39,6 +39,7 @@ class RecallIndex:
         self._sizes = np.zeros(0, np.float32)
         self._ids = np.zeros(0, np.int32)  # of each segment's message
         self._own = np.zeros(0, bool)  # the user wrote it
+        self._months = np.zeros(0, np.int8)  # in which it was written
         for file in files:
             origin = Origin("file", file=file.name)
             self._add([Segment(text, origin) for text in segments(file.text)])
@@ -73,6 +74,7 @@ class RecallIndex:
         self.size -= sum(map(len, gone))
         del self.segments[end:]
         self._sizes, self._ids, self._own = self._sizes[:end], self._ids[:end], self._own[:end]
+        self._months = self._months[:end]
         self.vectors.resize(end)
 
     def recall(
@@ -127,8 +129,10 @@ class RecallIndex:
         scores = ranking.blend(words.scores, cosines)
         if query.personal:
             scores[self._own[: len(allowed)]] *= ranking.OWN_WORDS
+        if query.month:
+            scores[self._months[: len(allowed)] == query.month] *= ranking.NAMED_MONTH
         cosine = None if cosines is None else float(cosines.max())
-        return scores, ranking.strength(words.coverage, cosine, query.personal)
+        return scores, ranking.strength(words, cosine, query.personal or query.past)
 
     def _ranked(self, scores: Scores, best: int) -> dict[int, Segment]:
         """The best match itself, then by score. Ties go to the newer."""
@@ -153,4 +157,5 @@ class RecallIndex:
         self._sizes = np.append(self._sizes, np.array([*map(bulk, texts)], np.float32))
         self._ids = np.append(self._ids, [segment.origin.id or 0 for segment in added])
         self._own = np.append(self._own, [segment.origin.role == "user" for segment in added])
+        self._months = np.append(self._months, [int(segment.origin.day[5:7] or 0) for segment in added])
         self.vectors.resize(len(self.segments))
