@@ -101,7 +101,9 @@ async def score(case: Case, memory: Callable) -> str:
                 figures.append((mean(found) if found else recalled, question.held_out))
     form = ".1%" if case.conversations[0].questions[0].evidence else ",.0f"
     held_out = [figure for figure, held in figures if held]
-    return f"{mean(figure for figure, _ in figures):{form}}" + (f" ({mean(held_out):{form}})" if held_out else "")
+    return f"{mean(figure for figure, _ in figures):{form}}" + (
+        f" ({mean(held_out):{form}})" if held_out else ""
+    )
 
 
 def cases(path: Path | None) -> list[Case]:
@@ -135,7 +137,12 @@ async def report(path: Path | None, base_url: str) -> None:
     for case in cases(path):
         asked = sum(len(each.questions) for each in case.conversations)
         figures = [await score(case, memory) for memory in memories.values()]
-        print(f"| {case.name} | {asked} | {case.window:,}, {case.budget:,} |", " | ".join(figures), "|", flush=True)
+        print(
+            f"| {case.name} | {asked} | {case.window:,}, {case.budget:,} |",
+            " | ".join(figures),
+            "|",
+            flush=True,
+        )
 
 
 def main() -> None:

@@ -47,7 +47,9 @@ class Bill:
             self._seen.add(prefix)
         self.tokens += sent + count(answer)
         self.summaries += answer == SUMMARY
-        self.cost += (self._tier.input * (sent - Decimal("0.8") * cached) + self._tier.output * count(answer)) / 10**6
+        self.cost += (
+            self._tier.input * (sent - Decimal("0.8") * cached) + self._tier.output * count(answer)
+        ) / 10**6
 
 
 def script(turns: int) -> Iterator[tuple[str, str]]:
@@ -69,7 +71,9 @@ async def ours(turns: int, verbatim: int | None) -> tuple[Bill, float]:
         async with serving(server.url, recall_by_meaning=True) as service:
             await service.set_options(session_id, VISITOR, {"verbatim_tokens": verbatim})
             for question, answer in script(turns):
-                server.responder = lambda body, answer=answer: Reply(chunks=[SUMMARY if is_summary(body) else answer])
+                server.responder = lambda body, answer=answer: Reply(
+                    chunks=[SUMMARY if is_summary(body) else answer]
+                )
                 async for state in await service.send(session_id, VISITOR, question):
                     if state.error:
                         raise state.error

@@ -64,8 +64,10 @@ def pack(
         if not text.strip():
             continue
         cost = count(f"{_label(origin, language)}{text}\n")
-        cost += 0 if origin.day in days else count(f"[{origin.day}]\n")
-        cost += 1 - (number - 1 in chosen) - (number + 1 in chosen)  # a gap opens, or closes
+        if origin.day in days:
+            cost += 1 - (number - 1 in chosen) - (number + 1 in chosen)  # a gap opens, or closes
+        else:
+            cost += count(_date_line(origin.day, max(days, key=lambda day: day[:4] == origin.day[:4])) + "\n")
         if cost <= room + (0 if chosen else most - wanted):
             chosen[number] = segment
             days.add(origin.day)
@@ -83,7 +85,9 @@ def render(chosen: dict[int, Segment], language: Language) -> Recalled:
     runs = groupby(enumerate(sorted(chosen)), lambda pair: (pair[1] - pair[0], chosen[pair[1]].origin))
     for (run, origin), numbered in runs:
         if origin.day != day:
-            lines.append(f"[{origin.day or say('recall.undated', language)}]")
+            # The best passage's date is always whole.
+            line = _date_line(origin.day, "" if origin.day == next(iter(chosen.values())).origin.day else day)
+            lines.append(line if origin.day else say("recall.undated", language))
         elif passages and run != last_run:
             lines.append(GAP)
         day, last_run = origin.day, run
@@ -91,6 +95,11 @@ def render(chosen: dict[int, Segment], language: Language) -> Recalled:
         lines.append(_label(origin, language) + text)
         passages.append(Passage(text, origin))
     return Recalled("\n".join([*lines, say("recall.footer", language), "\n"]), tuple(passages))
+
+
+def _date_line(day: str, above: str) -> str:
+    """Each digit is a token, so the year is not said again."""
+    return f"{day[5:] if day[:4] == above[:4] else day}:"
 
 
 def _label(origin: Origin, language: Language) -> str:

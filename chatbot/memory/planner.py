@@ -13,7 +13,6 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 from sqlalchemy import Connection
 
-from chatbot.errors import TooLongError
 from chatbot.memory import compaction
 from chatbot.memory.history import History, folded, size_of
 from chatbot.memory.passages import Recalled
@@ -61,11 +60,6 @@ class PreparedRequest:
     context: ContextSize
     cut: Message | None  # where a compaction is due, if one is
     behind: bool = False  # that one follows the reply, so this prompt is what is sent
-
-    def require_fit(self) -> None:
-        config, needed = self.config, self.prompt.tokens
-        if needed > config.limit:
-            raise TooLongError("service.too_large", needed=needed, limit=config.limit, window=config.window)
 
     @property
     def summary_input(self) -> int:

@@ -79,8 +79,15 @@ def build_prompt(history: History, config: RequestConfig, recall: Recall, recall
         start, lean = fitted(config.limit, tail_start)
     # A token or two can appear where recalled text meets the question.
     with_recall = recalling(lean, start, min(budget, config.limit - lean.tokens - 4))
-    if with_recall.recalled and with_recall.tokens <= config.limit:
-        prompt = with_recall
+    if (recalled := with_recall.recalled) and with_recall.tokens <= config.limit:
+        # What recall left of its budget goes back to the latest turns. Ids rise along a branch.
+        newest = max(passage.origin.id or 0 for passage in recalled.passages)
+        after = next((index for index, group in enumerate(groups) if group[0].id > newest), start)
+        further, _ = fitted(config.limit - with_recall.parts["recalled"], after)
+        fuller = _assemble(history, config, groups[further:], recalled)
+        start, prompt = (
+            (further, fuller) if further < start and fuller.tokens <= config.limit else (start, with_recall)
+        )
     else:
         start = most_start
     first = groups[start][0]

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from chatbot.locales import Language
-from chatbot.memory.terms import bulk, ends, is_character, language_of, normal, search_terms
+from chatbot.memory.terms import UNSPACED, bulk, ends, is_character, language_of, normal, search_terms
 from chatbot.records import Message
 
 SHORT_BULK = 90  # about twenty words: a longer message stands on its own
+FOLLOW_UP_WORDS = 3  # with more that carry meaning, a question names its own subject
 CONTEXT_CHARS = 240  # of the question and the reply that a follow-up leans on
 
 # Speaks of what was said before.
@@ -99,7 +100,11 @@ def _month(plain: str) -> int:
 
 
 def _follows_up(plain: str) -> bool:
-    return bulk(plain) <= SHORT_BULK and bool(_FOLLOW_UP.search(plain))
+    if bulk(plain) > SHORT_BULK or not _FOLLOW_UP.search(plain):
+        return False
+    terms = search_terms(plain)
+    words = sum(0.5 if is_character(term) else not UNSPACED.match(term) for term in terms)
+    return words <= FOLLOW_UP_WORDS
 
 
 def _has_subject(plain: str) -> bool:

@@ -13,15 +13,17 @@ from chatbot.memory.terms import UNSPACED, is_character
 Scores = NDArray[np.float32]
 
 LENGTH_EFFECT = 0.3  # BM25's b
-MEANING = 0.5  # its share of a score; words have the rest
+MEANING = 0.45  # its share of a score; words have the rest
 # An answer often shares no word with the question, but stands next to a segment that does.
 # A match lends a share of its score to segments on either side, halved for each stretch of text between.
 NEIGHBOURS = 4
 SHARE = 0.3
 HALVING_BULK = 200
+FAINTEST = 0.02  # of the best score; less is not recalled
+ENDS_ASKING = 0.8  # a segment that ends in a question looks like one, and tells less
 # The evidence at which recall starts, and at which it is worth the whole budget.
-BY_WORDS = 0.27, 0.8
-BY_BOTH = 0.38, 0.7
+BY_WORDS = 0.25, 0.75
+BY_BOTH = 0.37, 0.62
 OWN_WORDS = 1.5  # a question about the user is mostly answered by the user's own messages
 NAMED_MONTH = 3  # and one that names a month, by what was said in it
 
@@ -54,11 +56,11 @@ def match_words(
     return WordMatch(held / (1 + 1.2 * length), coverage, sum(occur) / max(1, len(occur)))
 
 
-def blend(words: Scores, meaning: Scores | None) -> Scores:
+def blend(words: WordMatch, meaning: Scores | None) -> Scores:
     """Squared, so that one strong match outweighs a crowd of weak ones."""
     if meaning is None:
-        return _relative(words) ** 2
-    return (1 - MEANING) * _relative(words) ** 2 + MEANING * _relative(meaning) ** 2
+        return _relative(words.scores) ** 2
+    return (1 - MEANING) * _relative(words.scores) ** 2 + MEANING * _relative(meaning) ** 2
 
 
 def with_neighbours(scores: Scores, sizes: Scores) -> Scores:

@@ -22,7 +22,7 @@ BATCH = 500  # segments indexed in one step, so that other threads get their tur
 CANDIDATES = 300
 LEAST_TOKENS = 100  # for the weakest match that is recalled at all
 FULL_TOKENS = 2_000  # for the strongest, if the budget is no smaller
-FAINTEST = 0.02  # of the best score
+FACTS = np.dtype([("size", "f4"), ("message", "i4"), ("own", "?"), ("month", "i1"), ("asks", "?")])
 
 Embed = Callable[[str], Scores]
 
@@ -36,10 +36,7 @@ class RecallIndex:
         self.vectors = Vectors()
         self._messages: list[tuple[int, int, int]] = []  # id, position, and the number of its first segment
         self._words = KeywordIndex()
-        self._sizes = np.zeros(0, np.float32)
-        self._ids = np.zeros(0, np.int32)  # of each segment's message
-        self._own = np.zeros(0, bool)  # the user wrote it
-        self._months = np.zeros(0, np.int8)  # in which it was written
+        self._facts = np.zeros(0, FACTS)
         for file in files:
             origin = Origin("file", file=file.name)
             self._add([Segment(text, origin) for text in segments(file.text)])
@@ -73,8 +70,7 @@ class RecallIndex:
         self._words.remove_last(gone)
         self.size -= sum(map(len, gone))
         del self.segments[end:]
-        self._sizes, self._ids, self._own = self._sizes[:end], self._ids[:end], self._own[:end]
-        self._months = self._months[:end]
+        self._facts = self._facts[:end]
         self.vectors.resize(end)
 
     def recall(
@@ -90,7 +86,7 @@ class RecallIndex:
         end = self._end_of(upto)
         if not end or budget <= 0:
             return None
-        allowed = ~np.isin(self._ids[:end], list(skip))
+        allowed = ~np.isin(self._facts["message"][:end], list(skip))
         matches = [self._match(reading, query, allowed, embed) for reading in query.readings]
         strength = max(each for _, each in matches)
         if strength < 0 and not query.explicit:
@@ -103,8 +99,10 @@ class RecallIndex:
         if not scores.any():
             return None
         best = int(np.flatnonzero(scores == scores.max())[-1])
-        wanted = min(budget, round(LEAST_TOKENS + max(budget, FULL_TOKENS) * min(1, strength) ** 2))
-        ranked = self._ranked(ranking.with_neighbours(scores, self._sizes) * allowed, best)
+        wanted = min(budget, round(LEAST_TOKENS + max(budget, FULL_TOKENS) * min(1, strength) ** 3))
+        spread = ranking.with_neighbours(scores, self._facts["size"]) * allowed
+        spread[self._facts["asks"][:end]] *= ranking.ENDS_ASKING
+        ranked = self._ranked(spread, best)
         chosen = pack(ranked, wanted, budget, count, query.language)
         # Tokens can merge or split where segments meet, so only a count of the whole block is sure.
         while scores[list(chosen)].any():
@@ -120,24 +118,24 @@ class RecallIndex:
     ) -> tuple[Scores, float]:
         """Each segment's score, and the strength of the best."""
         terms = search_terms("\n".join(reading))
-        words = ranking.match_words(self._words, terms, self._sizes, allowed)
+        words = ranking.match_words(self._words, terms, self._facts["size"], allowed)
         cosines = None
         if embed:
             cosines = self.vectors.cosines(unit(np.sum([*map(embed, reading)], 0)), len(allowed))
         if cosines is not None:
             cosines *= allowed
-        scores = ranking.blend(words.scores, cosines)
+        scores = ranking.blend(words, cosines)
         if query.personal:
-            scores[self._own[: len(allowed)]] *= ranking.OWN_WORDS
+            scores[self._facts["own"][: len(allowed)]] *= ranking.OWN_WORDS
         if query.month:
-            scores[self._months[: len(allowed)] == query.month] *= ranking.NAMED_MONTH
+            scores[self._facts["month"][: len(allowed)] == query.month] *= ranking.NAMED_MONTH
         cosine = None if cosines is None else float(cosines.max())
         return scores, ranking.strength(words, cosine, query.personal or query.past)
 
     def _ranked(self, scores: Scores, best: int) -> dict[int, Segment]:
         """The best match itself, then by score. Ties go to the newer."""
         floor = np.partition(scores, -CANDIDATES)[-CANDIDATES] if len(scores) > CANDIDATES else 0
-        rows = np.flatnonzero(scores >= max(floor, FAINTEST * scores.max()))
+        rows = np.flatnonzero(scores >= max(floor, ranking.FAINTEST * scores.max()))
         order = rows[np.argsort(scores[rows], kind="stable")][::-1][:CANDIDATES]
         return {row: self.segments[row] for row in (best, *order.tolist())}
 
@@ -154,8 +152,11 @@ class RecallIndex:
             self._words.add(texts[start : start + BATCH])
         self.segments += added
         self.size += sum(map(len, texts))
-        self._sizes = np.append(self._sizes, np.array([*map(bulk, texts)], np.float32))
-        self._ids = np.append(self._ids, [segment.origin.id or 0 for segment in added])
-        self._own = np.append(self._own, [segment.origin.role == "user" for segment in added])
-        self._months = np.append(self._months, [int(segment.origin.day[5:7] or 0) for segment in added])
+        self._facts = np.append(self._facts, np.array([*map(_facts, added)], FACTS))
         self.vectors.resize(len(self.segments))
+
+
+def _facts(segment: Segment) -> tuple[int, int, bool, int, bool]:
+    text, origin = segment.text, segment.origin
+    month = int(origin.day[5:7] or 0)
+    return bulk(text), origin.id or 0, origin.role == "user", month, text.rstrip().endswith(("?", "？"))

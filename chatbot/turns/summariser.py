@@ -52,8 +52,6 @@ class Summariser:
     async def continue_chat(self, cut: Message, previous: str) -> bool:
         """Ask as the chat's next message, so that the server has the rest cached. False if it cannot."""
         history = self._request.history
-        if self._config.tools:
-            return False
         prompt = await self._database.run(continuing_prompt, history, self._config, cut)
         while prompt and prompt.counted <= self.limit:
             replaced = size_of(m for m in history.messages if m.position <= cut.position)
@@ -103,7 +101,10 @@ class Summariser:
         config = self._config if with_tools else replace(self._config, tools_on=False)
         # A summary must not use up the budget that the waiting question needs for its answer.
         spare = request.prompt.tokens + config.summary_tokens if request.history.asking else 0
-        output = await self._call(ModelRequest("summary", config, prompt, tokens, tokens, spare=spare))
+        choice = "none" if config.tools else None
+        output = await self._call(
+            ModelRequest("summary", config, prompt, tokens, tokens, spare=spare, tool_choice=choice)
+        )
         summary = output.content.strip()
         if output.finish == "length" and output.thought and not self._thinks:
             self._allow_thinking()

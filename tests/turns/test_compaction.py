@@ -36,19 +36,18 @@ def test_new_tokens_trigger_a_compaction_that_keeps_a_verbatim_tail(chats, serve
     assert not summaries(server)
     before = chat.now.context.tokens
     last = chat.send(words(2_000, "dolor"))
+    contexts = [frame.context.tokens for frame in chat.frames]
+    assert last.totals.tokens == server.billed
+    assert last.spent.tokens == sum(r.input_tokens + r.output_tokens for r in server.requests[1:])
+    assert contexts[0] > before > contexts[-1] == chat.now.context.tokens
+    chat.send("next")
     request = server.requests[-1]
     assert len(summaries(server)) == 1
     assert request.body["messages"][0]["content"].startswith("You are a helpful assistant.")
     assert "THE GIST" in request.body["messages"][0]["content"]
     assert "q89 " in text_of(request) and "q3 " not in text_of(request)
-    contexts = [frame.context.tokens for frame in chat.frames]
-    assert contexts[0] > before > request.input_tokens and request.input_tokens in contexts
-    assert [call.purpose for call in chat.now.calls] == ["reply", "summary", "reply"]
-    assert last.totals.tokens == server.billed
-    assert last.spent.tokens == sum(r.input_tokens + r.output_tokens for r in server.requests[1:])
-    assert len(chat.history) == 184
-    mark = chat.now.compactions[-1]
-    assert (mark.tokens_before, mark.tokens_after) == (contexts[0], request.input_tokens)
+    assert [call.purpose for call in chat.now.calls] == ["reply", "reply", "summary", "reply"]
+    assert len(chat.history) == 186
 
 
 def test_the_ratio_triggers_only_with_enough_new_messages(chats, server):
@@ -155,9 +154,9 @@ def test_a_servers_too_long_error_compacts_and_tries_once_more(chats, server):
     assert chat.send("hi again").error is None
 
 
-def test_stop_works_during_a_summary(chats, server):
+def test_stop_works_during_a_summary_that_the_question_waits_for(chats, server):
     chat = chats(**SMALL)
-    chat.fill(filler(16))
+    chat.fill(filler(20))
     server.script(Reply("a long summary", gate=(1, threading.Event())))
     ended = chat.begin("hi")
     until(lambda: chat.frames and chat.frames[-1].spent.output_tokens)
@@ -205,7 +204,7 @@ def test_recall_is_bounded(chats):
     chat = chats()
     chat.fill(filler(150))
     chat.compact()
-    assert 1_500 < chat.preview("lorem ipsum?").parts["recalled"] <= 2_002
+    assert 1_500 < chat.preview("What did I say of lorem ipsum?").parts["recalled"] <= 2_002
 
 
 def test_the_badge_is_the_same_after_a_restart(chats):
