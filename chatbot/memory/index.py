@@ -1,7 +1,7 @@
 """Which of a list of texts hold a term.
 
-Spaced words go in SQLite's FTS5, which stems them. Chinese is scanned for instead: a pass over four million
-characters takes a millisecond, where indexing their pairs takes seconds.
+Spaced words go in SQLite's FTS5, which stems them. Chinese is kept as an array of characters instead: sorting
+four million of them takes a twentieth of a second, where FTS5 takes three to index their pairs.
 """
 
 import json
@@ -17,6 +17,7 @@ from chatbot.memory.terms import UNSPACED, spaced
 
 Rows = NDArray[np.intp]
 
+UNSORTED = 200_000  # characters that are scanned before all are sorted again
 CACHED_ROWS = 300_000  # a draft asks for the same terms at each keystroke
 
 # Rows cross to SQLite and back as one JSON value: each step of a cursor gives up the interpreter's lock, and
@@ -36,6 +37,9 @@ class KeywordIndex:
         )
         self._units = bytearray()  # in UTF-16, the texts that are not plain ASCII
         self._starts = np.zeros(1, np.intp)  # where each text starts in the units, and the last one ends
+        self._sorted = 0  # how many units the next two are good for
+        self._places = np.zeros(0, np.int32)  # of the units, by their value
+        self._bounds = np.zeros(0, np.intp)  # where each value's places start
         self._found: LRUCache[str, Rows] = LRUCache(
             CACHED_ROWS, lambda rows: min(CACHED_ROWS, 500 + len(rows))
         )
@@ -54,6 +58,7 @@ class KeywordIndex:
         """FTS5 keeps no copy, so it needs each text as it was added."""
         self._starts = self._starts[: len(self._starts) - len(texts)]
         del self._units[2 * self._starts[-1] :]
+        self._sorted = min(self._sorted, len(self._units) // 2)
         self._write(f"INSERT INTO texts(texts, rowid, terms) SELECT 'delete', {_ROWS}", texts)
 
     def rows_with(self, term: str) -> Rows:
@@ -66,11 +71,22 @@ class KeywordIndex:
 
     def _scan(self, term: str) -> Rows:
         units, wanted = np.frombuffer(self._units, "<u2"), np.frombuffer(_utf16(term), "<u2")
-        places = np.flatnonzero(units == wanted[0])
+        places = self._places_of(int(wanted[0]), units)
         for offset, unit in enumerate(wanted[1:], 1):
             places = places[units[places + offset] == unit]  # each text's line break ends a match in time
         rows = np.searchsorted(self._starts, places, side="right") - 1
         return rows[np.diff(rows, prepend=-1) > 0]
+
+    def _places_of(self, unit: int, units: NDArray[np.uint16]) -> Rows:
+        if len(units) - self._sorted > UNSORTED:
+            self._places = np.argsort(units, kind="stable").astype(np.int32)
+            self._bounds = np.append(0, np.bincount(units, minlength=2**16).cumsum())
+            self._sorted = len(units)
+        known = (
+            self._places[self._bounds[unit] : self._bounds[unit + 1]] if self._sorted else self._places[:0]
+        )
+        since = self._sorted + np.flatnonzero(units[self._sorted :] == unit)
+        return np.concatenate([known[known < self._sorted], since])
 
     def _write(self, statement: str, texts: Sequence[str]) -> None:
         self._found.clear()

@@ -32,7 +32,7 @@ NAMED_MONTH = 3  # and one that names a month, by what was said in it
 class WordMatch:
     scores: Scores
     coverage: float  # the most of the question's terms that one segment holds, weighted by rarity
-    known: float  # the share of its words that occur at all
+    known: float  # the share of its words that occur at all; of two pairs of characters, one is a word
 
 
 def match_words(
@@ -52,8 +52,9 @@ def match_words(
     held = held[:end] * allowed
     coverage = float(held.max()) / whole if whole else 0.0
     length = 1 - LENGTH_EFFECT + LENGTH_EFFECT * sizes[:end] / sizes.mean()
-    occur = [len(index.rows_with(term)) > 0 for term in terms if not is_character(term)]
-    return WordMatch(held / (1 + 1.2 * length), coverage, sum(occur) / max(1, len(occur)))
+    words = [term for term in terms if not is_character(term)]
+    known = sum(1 + bool(UNSPACED.match(word)) for word in words if len(index.rows_with(word)))
+    return WordMatch(held / (1 + 1.2 * length), coverage, min(1, known / max(1, len(words))))
 
 
 def blend(words: WordMatch, meaning: Scores | None) -> Scores:

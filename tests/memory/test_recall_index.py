@@ -3,6 +3,7 @@ from datetime import datetime
 
 import pytest
 
+from chatbot.memory import index
 from chatbot.memory.query import query_for
 from chatbot.memory.recall import RecallIndex
 from chatbot.memory.terms import segments
@@ -157,6 +158,7 @@ def test_the_header_is_in_the_language_of_the_question(question, header):
         ("我养了一只猫，名叫团子。", "我的猫呢？"),
         ("服务器用的是Ubuntu系统。", "ubuntu"),
         ("Пароль от сейфа: ландыш.", "пароль?"),
+        ("𠮷野家在二楼。", "𠮷野家在哪？"),
         ("Odd \0 bytes \ud800 then pelican.", "pelican"),
     ],
     ids=ascii,
@@ -287,7 +289,9 @@ def test_the_block_is_verbatim_and_never_exceeds_its_budget(count):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_the_result_depends_only_on_what_is_held(seed):
+def test_the_result_depends_only_on_what_is_held(seed, monkeypatch):
+    if seed % 2:  # as in a very long session
+        monkeypatch.setattr(index, "UNSORTED", 300)
     rng = random.Random(seed)
     texts = [f"{babble(rng)} item{n % 7}" for n in range(40)]
     files = [Attachment(f"{n}.txt", babble(rng), 0) for n in range(3)]

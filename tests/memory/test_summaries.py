@@ -1,5 +1,7 @@
 """What a summary reads and costs, what is said of it, and whose it is."""
 
+from decimal import Decimal
+
 import pytest
 
 from chatbot.errors import StaleError
@@ -83,7 +85,7 @@ def test_after_a_large_import_one_window_is_summarised_and_the_rest_is_offered(c
     frames = chat.do(Service.compact, "unread")
     assert chat._follow(frames).result(60).error is None
     assert chat.now.totals.tokens - before.tokens == pytest.approx(offer.tokens, rel=0.15)
-    assert chat.now.totals.costs["CNY"] - before.costs["CNY"] == pytest.approx(offer.cost, rel=0.15)
+    assert chat.now.totals.costs["CNY"] - before.costs["CNY"] == pytest.approx(offer.cost, rel=Decimal("0.15"))
     read = "".join(map(text_of, summaries(server))) + str(chat.preview().messages)
     assert [read.count(f"q{n} ") for n in range(200)] == [1] * 200
     assert chat.read(Service.memory_offers).unread is None
@@ -176,7 +178,7 @@ def test_less_kept_verbatim_costs_less_and_about_what_was_shown(chats, server):
     assert [each.cost for each in costs] == sorted(each.cost for each in costs)
     for _ in range(24):
         chat.send(words(40))
-    assert (chat.now.totals.costs["CNY"] - before) / 24 == pytest.approx(costs[0].cost, rel=0.1)
+    assert (chat.now.totals.costs["CNY"] - before) / 24 == pytest.approx(costs[0].cost, rel=Decimal("0.1"))
 
 
 def test_each_branch_has_only_its_own_edits(chats):

@@ -4,8 +4,8 @@ import json
 import re
 
 from tests.support.apps import until
-from tests.support.pages import SUMMARY, expect, held, is_summary, sent, serving, turns
-from tests.support.standin import DEFAULT_TEXT, Reply
+from tests.support.pages import SUMMARY, Page, expect, held, is_summary, sent, serving, turns
+from tests.support.standin import Reply
 
 app, model, page = serving(context_window_tokens=4096)
 
@@ -31,23 +31,26 @@ def test_a_compaction_is_foretold_shown_and_priced(page, model):
     page.open("memory")
     trigger = int(page.panel.locator("[data-next]").get_attribute("data-next"))
     assert page.priced("Next") >= trigger == round(4096 * 0.72)
-    expect(page.warning).to_contain_text("Sending will compact the conversation first. The summary reads")
+    expect(page.warning).to_contain_text("summary")
     before = page.context
     summary, go_on = held(SUMMARY, 1)
-    model.script(summary)
-    page.send("Next")
-    expect(page.tray).to_contain_text("Compacting")
+    model.script(Reply("At once."), summary)
+    page.say("Next")
+    page.shows("At once.")
+    expect(page.panel).to_contain_text("Writing a summary in the background")
     assert page.context >= before
+    page.say("Meanwhile")
     go_on.set()
-    page.shows(DEFAULT_TEXT)
+    page.shows("turns summarised")
+    until(lambda: page.context < before / 2)
+    page.say("After")
     page.same_after_reload()
-    assert page.context < before / 2
     marker = page.unfold(re.compile(r"\d+ turns summarised: 3\.\dk → [\d.]+k?"))
     spent = sum(r.input_tokens + r.output_tokens for r in model.requests if is_summary(r.body))
     expect(marker).to_contain_text(f"It cost {spent:,} tokens (¥")
-    expect(marker).to_contain_text(re.compile(r"It saves [\d,]+ tokens a turn\. It pays off at turn 17\."))
+    expect(marker).to_contain_text(f"The next request was {model.requests[-1].input_tokens:,} tokens")
     expect(marker).to_contain_text(SUMMARY)
-    assert page.rows()[1][0] == "16 · summary"
+    assert "16 · summary" in [row[0] for row in page.rows()]
     expect(page.total).to_have_text(f"{model.billed:,}")
 
 
@@ -65,7 +68,56 @@ def test_the_summary_can_be_read_edited_and_undone(page, model):
     expect(page.panel.locator("textarea")).to_have_value(SUMMARY)
     page.button("Undo summary").click()
     expect(page.badge).to_have_attribute("data-tokens", str(whole))
+    page.button("Bring back summary").click()
+    expect(page.panel.locator("textarea")).to_have_value(SUMMARY)
     page.same_after_reload()
+
+
+def test_a_save_begun_on_an_older_summary_is_refused_and_kept(page):
+    page.start_from(turns(6, 100))
+    compact(page)
+    page.panel.locator("textarea").fill("From this tab.")
+    other = Page(page.tab.context, page.url).load()
+    other.open("memory")
+    other.panel.locator("textarea").fill("From the other.")
+    other.button("Save summary").click()
+    other.shows("Summary edited")
+    page.button("Save summary").click()
+    expect(page.notice).to_be_visible()
+    expect(page.panel.locator("textarea")).to_have_value("From this tab.")
+    assert "From the other." in json.dumps(exact_request(other))
+
+
+def test_a_recalled_passage_is_whole_and_marked_and_leads_to_its_turn(page):
+    said = "Well. " * 40 + "The <b>lockers</b> use *code* 7391."
+    page.start_from([{"role": "user", "content": said, "timestamp": 1715169600}, FACT[1], *turns(40, 10)])
+    compact(page)
+    expect(page.panel).to_contain_text("Recall goes by words alone")
+    page.priced("What is my locker code?")
+    until(lambda: parts(page)["recalled"] > 0)
+    drafted = parts(page)["recalled"]
+    page.say("What is my locker code?")
+    fold = page.unfold(f"Recalled from earlier: {drafted} tokens")
+    expect(fold).to_contain_text(f"2024-05-08{said}")
+    expect(fold.locator("mark")).to_have_text(["lockers", "code"])
+    page.button("Turn 1", fold).first.click()
+    expect(page.questions.filter(has_text="7391")).to_be_in_viewport()
+
+
+def test_the_rest_of_an_import_is_offered_and_less_can_be_kept(page, model):
+    page.start_from(turns(60, 100))
+    page.say("Hello")
+    page.open("memory")
+    offer = page.button(re.compile("Summarise them too: about ¥"))
+    offer.click()
+    expect(offer).to_have_count(0)
+    page.idle()
+    assert "Question 1." in "".join(str(record.body) for record in model.requests)
+    choice = page.panel.get_by_label("Keep word for word")
+    expect(choice.locator("option").first).to_contain_text(re.compile(r"2,000 tokens: about ¥[\d.]+ a turn"))
+    with page.changing():
+        choice.select_option("2000")
+    assert int(page.panel.locator("[data-next]").get_attribute("data-next")) < 2900
 
 
 def exact_request(page, holding="messages"):
@@ -110,6 +162,8 @@ def test_a_pinned_message_is_always_sent(page, model):
     page.button("Pin: always send this message").first.click()
     compact(page)
     expect(page.panel).to_contain_text("#1 My locker code is 7391.")
+    page.button("#1 My locker code is 7391.").click()
+    expect(page.questions.filter(has_text="7391")).to_be_in_viewport()
     page.say("Hello")
     assert "7391" in "".join(sent(model))
     page.button("Unpin", page.panel).click()

@@ -104,6 +104,3 @@ def _saving(made: Compaction, now: Snapshot, language: Language) -> Iterator[str
             yield t("memory.mark_saved_no_cost")
         if made.spent_tokens and not made.loop_after:
             yield t("memory.mark_pays", turn=made.next_turn - 1 - (-made.spent_tokens // saved))
-
-
-compaction_marker = _marker
