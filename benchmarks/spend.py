@@ -129,8 +129,8 @@ async def money(turns: int) -> Table:
 async def wait() -> Table:
     table = Table(
         "Wait for a summary",
-        f"A summary is due, the prompt fits, and the model takes {SUMMARY_SECONDS} s to write it. Seconds until "
-        "the reply is whole; for the middleware, until it lets the request go.",
+        f"A summary is due, the prompt fits, and the model takes {SUMMARY_SECONDS} s to write it. "
+        "Seconds until the reply is whole; for the middleware, until it lets the request go.",
     )
     said = Writer().history(110)
     slow = Reply(chunks=["A", " summary"], pace=SUMMARY_SECONDS)

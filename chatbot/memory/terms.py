@@ -33,10 +33,10 @@ ENGLISH_STOPS = """
 a about after again all also am an and any anything are aren as at be because been before being both but by
 can could couldn d did didn do does doesn doing don done during each else ever for from had hadn has hasn
 have haven having he her here hers herself him himself his how i if in into is isn it its itself just let ll
-m many me might more most much must my myself no nor not now of off on once one ones only or other our ours out over
-re s shall she should shouldn so some something such t than that the their theirs them themselves then there
-these they this those through to too up us ve very was wasn we were weren what when where whether which
-while who whom whose why will with would wouldn you your yours yourself
+m many me might more most much must my myself no nor not now of off on once one ones only or other our ours
+out over re s shall she should shouldn so some something such t than that the their theirs them themselves
+then there these they this those through to too up us ve very was wasn we were weren what when where whether
+which while who whom whose why will with would wouldn you your yours yourself
 hi hello hey thanks thank ok okay yes yeah yep sure please bye goodbye continue
 earlier mention mentioned remember remind said say tell told
 """

@@ -85,7 +85,8 @@ def test_after_a_large_import_one_window_is_summarised_and_the_rest_is_offered(c
     frames = chat.do(Service.compact, "unread")
     assert chat._follow(frames).result(60).error is None
     assert chat.now.totals.tokens - before.tokens == pytest.approx(offer.tokens, rel=0.15)
-    assert chat.now.totals.costs["CNY"] - before.costs["CNY"] == pytest.approx(offer.cost, rel=Decimal("0.15"))
+    spent = chat.now.totals.costs["CNY"] - before.costs["CNY"]
+    assert spent == pytest.approx(offer.cost, rel=Decimal("0.15"))
     read = "".join(map(text_of, summaries(server))) + str(chat.preview().messages)
     assert [read.count(f"q{n} ") for n in range(200)] == [1] * 200
     assert chat.read(Service.memory_offers).unread is None
