@@ -15,14 +15,15 @@ from chatbot.ui.views.spending import days_of, zone_of
 
 
 def routes(service: Service) -> list[Route]:
-    making = asyncio.Semaphore(1)
+    making = asyncio.Semaphore(1)  # its rows take far more memory than the file
 
     async def sheet(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await fields(request, first=str, last=str, zone=str, minutes=int)
         days = days_of(given["first"], given["last"], zone_of(given["zone"], given["minutes"]))
-        async with making:
+        async with request.state.shares.lane(request), making:
             rows = await service.usage(("day", "model", "session"), days, visitor)
             data = await asyncio.to_thread(usage_sheet, ("day", "model", "session"), rows)
+        request.state.hold.grow(len(data))
         return Response(data, 200, {"Cache-Control": "no-store"}, "application/octet-stream")
 
     return [page_route("spending", sheet, "export")]
