@@ -56,6 +56,7 @@ class _MessageNotes(_Known):
     left_out: Count = 0
     notices: list[tuple[str, dict[str, Any]]] = []
     undated: StrictBool = False
+    model: str = Field("", max_length=500)
     outcome: Literal["asking", "allowed", "declined", "failed"] = "allowed"
     server: str = Field("", max_length=100)
 

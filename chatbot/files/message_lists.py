@@ -36,7 +36,7 @@ def read_messages(document: object, left_out: LeftOut | None = None) -> tuple[li
             system.append(_content(fields, number, left_out))
         elif role in ROLES:
             content = _content(fields, number, left_out)
-            if content or left_out is None:
+            if content or not _calls_tools(fields):
                 messages.append(Message(ROLES[role], content, created=created_of(fields)))
         elif left_out is not None and role in _SYSTEM_ROLES + _TOOL_ROLES:
             left_out["tools" if role in _TOOL_ROLES else "hidden"] += 1
@@ -84,9 +84,13 @@ def _entry(entry: object, number: int) -> tuple[str, dict[str, Any]]:
     return role.strip().lower(), fields
 
 
+def _calls_tools(fields: dict[str, Any]) -> bool:
+    return bool(fields.get("tool_calls") or fields.get("function_call"))
+
+
 def _content(fields: dict[str, Any], number: int, left_out: LeftOut | None) -> str:
     content = fields.get("content", fields.get("value"))
-    if fields.get("tool_calls") or fields.get("function_call"):
+    if _calls_tools(fields):
         if left_out is None:
             raise ChatError("files.tool_calls", entry=number)
         left_out["tools"] += 1

@@ -36,6 +36,8 @@ class QuestionBuilder:
             question.notes = {"files": old.notes["files"]} if old.notes and "files" in old.notes else None
             upto = old.position - 1
         history, config = self._planner.load(session_id, upto)
+        if replaces is not None and old and old.content == question.content:
+            history = self._planner.for_retry(history, old)
         # Files in the tray are not for a Retry, nor for an edit that began after they were attached.
         waiting = [file for file in history.files if not file.sent and replaces in (None, file.waits_for)]
         enclose(question, waiting)
