@@ -24,7 +24,7 @@ async def measure(run: Run) -> list[Table]:
     chats, long = (100, 10_000) if run.quick else (2_000, 200_000)
     table = Table(
         "Import and export",
-        f"{chats:,} chats of {MESSAGES} messages in ChatGPT's form, then one plain list of {long:,} messages, "
+        f"{chats:,} chats of {MESSAGES} messages in ChatGPT's form, then a list of {long:,} messages, "
         "on a private app with SQLite. Memory is the server's highest resident size during each step.",
     )
     with running("ours", run.model) as server, tempfile.TemporaryFile() as file:

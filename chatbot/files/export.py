@@ -1,6 +1,7 @@
 """Our own export format: a whole session as versioned JSON. A file that comes back is checked in full."""
 
 import json
+import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -74,7 +75,8 @@ def from_document(document: Any) -> SessionExport:
     whole.options = SessionOptions.checked(whole.options).stored()
     if not (whole.messages or whole.files):
         raise ChatError("files.no_messages")
-    whole.origin = storable(whole.origin)
+    if not re.fullmatch("|[0-9a-f]{32}", whole.origin):
+        raise fault("origin")
     check(whole.messages, whole.compactions, whole.calls, whole.files)
     return whole
 

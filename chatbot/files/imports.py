@@ -4,7 +4,7 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from itertools import chain
@@ -157,7 +157,7 @@ def read_chat(chat: Any, left_out: LeftOut, alone: bool, count: Callable[[str], 
             )
         except (AttributeError, KeyError, TypeError):
             raise ChatError("files.broken_chat") from None
-        origin = digest(f"{read.__name__} {other.id}") if other.id else ""
+        origin = digest([read.__name__, str(other.id)]) if other.id else ""
     else:
         said, system_prompt = read_messages(chat, None if alone else left_out)
     if not said:
@@ -183,5 +183,8 @@ def require_within_limits(chat: SessionExport) -> None:
         raise ChatError("files.too_many_values")
 
 
-def digest(text: str) -> str:
-    return sha256(text.encode(errors="replace")).hexdigest()[:32]
+def digest(texts: Iterable[str]) -> str:
+    hashed = sha256()
+    for text in texts:
+        hashed.update(f"{len(text)} {text}".encode(errors="replace"))
+    return hashed.hexdigest()[:32]

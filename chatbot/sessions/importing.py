@@ -5,6 +5,7 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from sqlalchemy import Connection
 
@@ -82,7 +83,7 @@ class Importer:
         with self._database.reading() as connection:
             for session_id, origin in transfer.origins(connection, owners):
                 known[origin].append(session_id)
-                known[digest(session_id)].append(session_id)
+                known[digest([session_id])].append(session_id)
         report, most = ImportReport(), source.most
         newest, due = -1.0, time.monotonic() + REPORT_SECONDS
         try:
@@ -130,12 +131,11 @@ class Importer:
         self, visitor: Visitor, chat: SessionExport, known: dict[str, list[str]], report: ImportReport
     ) -> str:
         """A chat that has grown elsewhere replaces its earlier import, unless that was used here."""
-        said = _said(chat.messages)
-        origin = digest(repr((sorted(said), chat.options, [file.name for file in chat.files])))
-        origin = chat.origin if len(chat.origin) == len(origin) else origin
+        origin = chat.origin or _fingerprint(chat)
         outgrown = None
         with self._database.reading() as connection:
             for session_id in known[origin]:
+                said = _said(chat.messages)
                 stored = list(transfer.records(connection, session_id, Message))
                 session = sessions.get(connection, session_id)
                 if session.revision and said <= _said(stored):
@@ -202,6 +202,12 @@ def _with_alone(chats: Iterable[object]) -> Iterator[tuple[object, bool]]:
         raise
     if held:
         yield held.pop(), alone
+
+
+def _fingerprint(chat: SessionExport) -> str:
+    """Tells apart chats that come without an id."""
+    about = repr((chat.options, [file.name for file in chat.files]))
+    return digest(chain([about], (f"{message.role} {message.text}" for message in chat.messages)))
 
 
 def _said(said: Iterable[Message]) -> set[tuple[int, str, str]]:

@@ -69,7 +69,7 @@ class Transfer:
             for index, (session, _) in enumerate(reversed(sessions.listed(connection, owners))):
                 yield ",\n" if index else ""
                 # Not the id itself, which would let whoever gets the file into the session.
-                head = self._head(session) | {"origin": digest(session.id)}
+                head = self._head(session) | {"origin": digest([session.id])}
                 yield from export.to_json(head, _parts(connection, session.id))
             yield "]"
 

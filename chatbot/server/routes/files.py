@@ -30,7 +30,8 @@ PART_BYTES = 250_000
 DOWNLOAD_BYTES = 4_000_000  # of memory, however long the file
 # The most memory that reading takes, for each byte that is read.
 ATTACH_WEIGHT = 6
-IMPORT_WEIGHT = 7
+IMPORT_WEIGHT = 30
+IMPORT_BYTES = 400_000_000  # for the largest chat, since a file is read a chat at a time
 PRIVATE = {"Cache-Control": "no-store"}
 
 
@@ -87,9 +88,7 @@ def routes(service: Service) -> list[Route]:
             most = MAX_UPLOAD_BYTES if service.info().limits.public else MAX_FILE_BYTES
             async with uploading(request, session_id, visitor), _received(request) as file:
                 source = await asyncio.to_thread(ChatFile, file, most)
-                request.state.hold.grow(
-                    IMPORT_WEIGHT * min(source.size, MAX_UPLOAD_BYTES)
-                )  # a chat at a time
+                request.state.hold.grow(min(IMPORT_WEIGHT * source.size, IMPORT_BYTES))
                 async for report in service.import_file(visitor, source):
                     yield _line(report, language)
 
