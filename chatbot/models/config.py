@@ -1,10 +1,11 @@
 """A request's configuration: the session's options, the owner's settings and the model's limits, resolved."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from chatbot.errors import ChatError, SetupError
+from chatbot.models.notice import ModelNotice
 from chatbot.models.prices import Price
 from chatbot.models.provider import ModelProfile
 from chatbot.models.servers import Servers
@@ -45,6 +46,8 @@ class RequestConfig:
     verbatim_tokens: int | None = None
     reasoning_back: bool = False  # a tool round is sent with the reasoning that led to its calls
     server_schemas: tuple[JsonObject, ...] = ()  # of the MCP servers that are switched on
+    built_in: bool = False
+    notice: ModelNotice | None = None
 
     @property
     def limit(self) -> int:
@@ -109,14 +112,17 @@ class ConfigResolver:
 
     def resolve(self, options: SessionOptions, schemas: tuple[JsonObject, ...]) -> RequestConfig:
         """Stored options may come from an import or an earlier set-up, so they are bent to today's bounds."""
+        options = options.without(self._settings.locked_options)
+        return self.resolve_as(self._model(options), options, schemas)
+
+    def resolve_as(
+        self, model: str, options: SessionOptions, schemas: tuple[JsonObject, ...] = ()
+    ) -> RequestConfig:
+        """For any model, whether or not a session may choose it."""
         settings = self._settings
-        options = options.without(settings.locked_options)
-        model = self._model(options)
         profile = self._servers.profile(model)
         window = self._window(profile, options.context_window_tokens)
-        reply = min(
-            options.max_reply_tokens or self._owners_reply(profile, window), self._most_reply(profile, window)
-        )
+        reply = self._reply(profile, window, options.max_reply_tokens)
         thinking = 0
         if profile.can_think and _either(options.thinking, settings.thinking):
             reply = thinking = min(reply, _output_ceiling(window) // 2)
@@ -146,6 +152,8 @@ class ConfigResolver:
             verbatim_tokens=options.verbatim_tokens,
             reasoning_back=profile.dialect.reasoning_back,
             server_schemas=self._server_schemas(options) if profile.tools else (),
+            built_in=self._servers.server_of(model).built_in,
+            notice=self._notice(model),
         )
 
     def check(self, options: SessionOptions) -> None:
@@ -166,6 +174,15 @@ class ConfigResolver:
         if options.cost_cap is not None and config.price is None:
             raise ChatError("options.no_price")
 
+    def too_large_for(self, model: str, options: SessionOptions) -> list[str]:
+        """The names of the options that `check` would refuse on this model."""
+        if model not in self.offered():
+            return []
+        profile = self._servers.profile(model)
+        window = self._window(profile, options.context_window_tokens)
+        most = {"context_window_tokens": window, "max_reply_tokens": self._most_reply(profile, window)}
+        return [name for name, size in most.items() if (getattr(options, name) or 0) > size]
+
     def require_offered(self, model: object) -> None:
         """Refuse to newly choose a model that no server has. It may wait for a server's list."""
         unlisted = isinstance(model, str) and model not in self._servers.names
@@ -182,6 +199,19 @@ class ConfigResolver:
         sizes = (owners, self._model_window(profile))
         known = min(filter(None, sizes), default=None)
         return known and min(known, self._window(profile, MAX_WINDOW))
+
+    def prompt_limit(self, profile: ModelProfile, options: SessionOptions) -> int:
+        """What a session would have on another model, thinking aside. It needs no vocabulary."""
+        window = self._window(profile, options.context_window_tokens)
+        return window - self._reply(profile, window, options.max_reply_tokens)
+
+    def _notice(self, model: str) -> ModelNotice | None:
+        notice = self._servers.notice(model)
+        if notice and notice.successor:
+            barred = self._is_public() and notice.successor not in self._servers.names
+            if barred or "model" in self._settings.locked_options:
+                return replace(notice, successor=None, price=None)
+        return notice
 
     def _model(self, options: SessionOptions) -> str:
         # The owner may have taken a session's model off the list since.
@@ -201,6 +231,9 @@ class ConfigResolver:
     def _model_window(self, profile: ModelProfile) -> int | None:
         sizes = (profile.max_input, profile.server_window, self._windows.of(profile))
         return min(filter(None, sizes), default=None)
+
+    def _reply(self, profile: ModelProfile, window: int, chosen: int | None) -> int:
+        return min(chosen or self._owners_reply(profile, window), self._most_reply(profile, window))
 
     def _owners_reply(self, profile: ModelProfile, window: int) -> int:
         usual = DEFAULT_REPLY if profile.max_output else DEFAULT_REPLY // 2  # it may be a small model

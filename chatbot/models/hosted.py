@@ -5,12 +5,12 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
 from chatbot.errors import ChatError
 from chatbot.models.catalogue import ModelSpec
-from chatbot.models.catalogue_file import DashScopeRegion
 from chatbot.models.counters import Counters
 from chatbot.models.dialect import Dialect
 from chatbot.models.discovery import Discovery, Listing
@@ -34,10 +34,16 @@ class Endpoint:
     key: str = field(default="", repr=False)
     name: str = ""  # "" for the default server
     dialect: str | None = None  # where the address does not tell it
-    region: DashScopeRegion | None = None  # likewise
+    model: str = ""  # the one to start with
     native: bool = False  # DashScope's own protocol
     asked: bool = True  # False: the owner did not give this address
     missing_key: str = ""  # the variable that should hold its key
+
+    @property
+    def shown(self) -> str:
+        """The address without the parts that may be secret."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 class HostedServer(Server):
@@ -52,7 +58,7 @@ class HostedServer(Server):
         self.endpoint = endpoint
         host = self._catalogue.host(endpoint.url)
         self.dashscope = (endpoint.dialect or host.dialect) == "dashscope"
-        self.region = (host.region or endpoint.region or settings.region) if self.dashscope else None
+        self.region = (host.region or settings.region) if self.dashscope else None
         self._suffix = f"@{endpoint.name}" if endpoint.name else ""
         self._listed = tuple(listed)
         self._settings = settings
@@ -67,7 +73,9 @@ class HostedServer(Server):
         self._discovery = None
         # The catalogue knows more of DashScope than its list tells.
         self._sold = self._catalogue.offered(host.region) if host.region else []
-        self.default = DASHSCOPE_MODEL + self._suffix if self.dashscope else ""
+        first = endpoint.model or (DASHSCOPE_MODEL if self.dashscope else "")
+        beside_default = self.dashscope and not (endpoint.name or settings.model)
+        self.default = listed[0] if listed and not beside_default else first and first + self._suffix
         if endpoint.asked and not self.dashscope and not endpoint.missing_key:
             known = bool(host.maker or host.dialect)
             self._discovery = Discovery(
@@ -76,7 +84,7 @@ class HostedServer(Server):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self._listed or (self.default,)
+        return tuple(dict.fromkeys([self.default, *self._listed]))
 
     @property
     def listing(self) -> Listing:
@@ -85,6 +93,13 @@ class HostedServer(Server):
     @property
     def url(self) -> str:
         return self._listing.url
+
+    @property
+    def kind(self) -> str:
+        return "dashscope" if self.dashscope else self._listing.kind or "openai"
+
+    def is_in_list(self, name: str) -> bool:
+        return self._listing.name_of(self._bare(name)) in self._listing.models
 
     def found(self) -> tuple[str, ...]:
         listing = self._listing
@@ -183,7 +198,11 @@ class HostedServer(Server):
             self._client = None  # it cannot have been of any use
         default = self._bare(self.default)
         # Only where that is free does another model take the place of one that has gone.
-        if listing.models and (not default or (listing.engine and default not in listing.models)):
+        if listing.engine and default and not self._listed:
+            default = listing.name_of(default)
+            self.default = default + self._suffix
+        lost = listing.engine and not self._listed and default not in listing.models
+        if listing.models and (lost or not default):
             self.default = min(listing.models, key=lambda name: self._rank(name, listing)) + self._suffix
         self._listing, self._profiles = listing, {}
         if (listing.url, listing.kind) != (before.url, before.kind):

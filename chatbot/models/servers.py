@@ -1,9 +1,10 @@
 """Every server that the owner has set up, behind one provider. A model's name says which server has it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, contextmanager
+from datetime import date
 from typing import TYPE_CHECKING
 
 from dotenv import dotenv_values
@@ -13,6 +14,7 @@ from chatbot.models.built_in import BuiltInServer
 from chatbot.models.catalogue_file import ServerEntry
 from chatbot.models.counters import Counters
 from chatbot.models.hosted import Endpoint, HostedServer
+from chatbot.models.notice import WARNING_DAYS, ModelNotice
 from chatbot.models.provider import GivenProvider, ModelProfile, Pace, Provider, Server, Status
 from chatbot.settings import Region, Settings
 from chatbot.tokens.counter import Counter
@@ -86,15 +88,14 @@ class Servers(Provider):
 
     def found(self) -> tuple[str, ...]:
         """Every model that is known to be there, the owner's first."""
-        successors = (self.successor(name) for name in self._gone)
         more = (name for server in self.all for name in server.found())
-        return tuple(filter(None, dict.fromkeys([*self.names, *successors, *more])))
+        return tuple(filter(None, dict.fromkeys([*self.names, *more])))
 
     def may_have(self, name: str) -> bool:
-        return self.server_of(name).may_have(name) or name in map(self.successor, self._gone)
+        return self.server_of(name).may_have(name) or self._succeeds(name)
 
     def offers(self, name: str) -> bool:
-        return self.server_of(name).offers(name) or name in map(self.successor, self._gone)
+        return self.server_of(name).offers(name) or self._succeeds(name)
 
     def successor(self, name: str) -> str | None:
         """What to offer in place of a model that the owner did not name."""
@@ -104,8 +105,13 @@ class Servers(Provider):
             return None
         return f"{following}@{server.endpoint.name}" if server.endpoint.name else following
 
-    def is_gone(self, name: str) -> bool:
-        return name in self._gone
+    def notice(self, name: str) -> ModelNotice | None:
+        """For a model that has gone, or soon will."""
+        retires, gone = self.profile(name).retires, name in self._gone
+        if not (gone or (retires and (retires - date.today()).days <= WARNING_DAYS)):
+            return None
+        successor = self.successor(name)
+        return ModelNotice(gone, retires, successor, self.profile(successor).price if successor else None)
 
     def note_gone(self, name: str, gone: bool) -> None:
         if gone != (name in self._gone):
@@ -143,6 +149,16 @@ class Servers(Provider):
         listed = [name for name in self._listed if name.endswith(f"@{endpoint.name}")]
         return HostedServer(endpoint, listed, self._settings, self._counters, self._pace)
 
+    @contextmanager
+    def trying(self, server: HostedServer) -> Iterator[None]:
+        """Calls reach it meanwhile."""
+        before = self.named
+        self.named = before | {server.endpoint.name: server}
+        try:
+            yield
+        finally:
+            self.named = before
+
     def add(self, server: HostedServer) -> None:
         name = server.endpoint.name
         self.named = self.named | {name: server}
@@ -164,6 +180,11 @@ class Servers(Provider):
             return self.server_of(settings.model)
         by_default = self.main.built_in and "provider" not in settings.model_fields_set
         return self.named[self.saved[-1]] if by_default and self.saved else self.main
+
+    def _succeeds(self, name: str) -> bool:
+        """It is on offer in place of its server's default, though no list may have it."""
+        server = self.server_of(name)
+        return isinstance(server, HostedServer) and name == self.successor(server.default)
 
     def _open_main(self) -> Server:
         settings = self._settings

@@ -12,6 +12,7 @@ from chatbot.errors import ChatError, ModelGoneError, ServerTooLongError, StoreE
 from chatbot.memory.planner import PreparedRequest
 from chatbot.models.call import CallOutput
 from chatbot.models.cancellation import StopSignal
+from chatbot.models.provider import Server
 from chatbot.models.servers import Servers
 from chatbot.models.windows import LearnedWindows
 from chatbot.settings import MIN_WINDOW
@@ -41,13 +42,20 @@ async def wait_for_model(servers: Servers, request: PreparedRequest, stream: Tur
         server.start()
         stream.publish(phase="loading")  # each state redraws the progress
         await asyncio.sleep(PROGRESS_SECONDS)
+    short = request.prompt.tokens < MIN_WINDOW // 2
+    await prepare_model(server, name, SHORT_WAIT_SECONDS if short else None)
+
+
+async def prepare_model(server: Server, name: str, seconds: float | None = None) -> str:
+    """Gives the model's name, which the server may supply. `seconds` bounds the wait for its facts."""
     if not name:
         await _answered(server.refresh(force=True))
-        if not (name := servers.names[0]):
+        if not (name := server.names[0]):
             raise server.status().error or ChatError("servers.no_models")
     asking = server.refresh(name)
     await server.ready()
-    await _answered(asking, SHORT_WAIT_SECONDS if request.prompt.tokens < MIN_WINDOW // 2 else None)
+    await _answered(asking, seconds)
+    return server.names[0] if server.built_in else name  # its second choice may have taken over
 
 
 async def _answered(asking: Future[None] | None, seconds: float | None = None) -> None:
