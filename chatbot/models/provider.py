@@ -72,10 +72,6 @@ class Provider(ABC):
     def names(self) -> tuple[str, ...]:
         """The models that the owner listed, the default first. It is "" until a server has named it."""
 
-    @property
-    def free(self) -> bool:
-        return False
-
     @abstractmethod
     def profile(self, name: str) -> ModelProfile:
         """What is known now. It never waits."""

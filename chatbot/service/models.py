@@ -1,4 +1,4 @@
-"""The use cases that concern models and their servers. `Service` takes them on as its own."""
+"""Models and their servers: listing, choosing, connecting and checking them."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -18,8 +18,9 @@ from chatbot.models.servers import Servers
 from chatbot.models.windows import LearnedWindows
 from chatbot.options import SessionOptions
 from chatbot.records import JsonObject, Visitor
+from chatbot.service.base import UseCases
 from chatbot.sessions.connecting import Connector
-from chatbot.settings import Settings
+from chatbot.sessions.options import OptionsEditor
 from chatbot.tokens.remote import hurried
 from chatbot.turns.checks import Finding, ServerChecks
 from chatbot.turns.question import QuestionBuilder
@@ -58,59 +59,43 @@ class MessageCost:
     free: bool
 
 
-@dataclass(frozen=True, slots=True)
-class ModelParts:
-    servers: Servers
-    saved: SavedServers
-    windows: LearnedWindows
-    resolver: ConfigResolver
-    planner: Planner
-    questions: QuestionBuilder
-    meter: Meter
-
-
-class Models:
-    _models: ModelParts
-    _settings: Settings
-
-    def is_alone(self) -> bool:
-        raise NotImplementedError
-
-    async def set_options(self, session_id: str, visitor: Visitor, changes: JsonObject) -> None:
-        raise NotImplementedError
+class ModelUseCases(UseCases):
+    _provider: Servers
+    _saved: SavedServers
+    _windows: LearnedWindows
+    _resolver: ConfigResolver
+    _planner: Planner
+    _questions: QuestionBuilder
+    _meter: Meter
+    _options: OptionsEditor
 
     def models(self) -> list[ModelChoice]:
         """What a session may choose, as far as is known just now. The default comes first."""
-        return [self._choice(name) for name in self._models.resolver.offered()]
+        return [self._choice(name) for name in self._resolver.offered()]
 
     async def refresh_models(self, seconds: float = LIST_SECONDS) -> None:
         """Ask the servers again if their lists are old. A slow one is not waited for."""
-        if asking := [asyncio.wrap_future(each) for each in self._models.servers.discover()]:
+        if asking := [asyncio.wrap_future(each) for each in self._provider.discover()]:
             await asyncio.wait(asking, timeout=seconds)
 
     async def choose_model(self, session_id: str, visitor: Visitor, name: str) -> None:
         """A window or a reply limit that this model cannot have goes back to the default."""
-        parts = self._models
-        history, _ = await parts.planner.run_for_session(parts.planner.load, session_id)
-        excessive = parts.resolver.too_large_for(name, SessionOptions(**history.session.options))
-        changes: JsonObject = dict.fromkeys(excessive)
-        if "model" not in self._settings.locked_options or name != parts.servers.names[0]:
-            await self.set_options(session_id, visitor, changes | {"model": name})
+        await self._run(self._choose, session_id, visitor, name)
 
     async def price_on_models(
         self, session_id: str, text: str, replaces: int | None, names: Sequence[str]
     ) -> dict[str, MessageCost]:
         """What the input of this message would cost on each of these models."""
-        return await self._models.planner.run_for_session(self._price, session_id, text, replaces, names)
+        return await self._planner.run_for_session(self._price, session_id, text, replaces, names)
 
     def unreachable_servers(self) -> list[str]:
         """By name; "" is the default server."""
-        hosted = (each for each in self._models.servers.all if isinstance(each, HostedServer))
+        hosted = (each for each in self._provider.all if isinstance(each, HostedServer))
         return [each.endpoint.name for each in hosted if each.listing.failure or each.endpoint.missing_key]
 
     def connections(self) -> dict[str, str]:
         """The address of each server that was connected on the page, by name. Never its key."""
-        servers = self._models.servers
+        servers = self._provider
         return {name: servers.named[name].endpoint.shown for name in servers.saved if self.is_alone()}
 
     async def connect(self, address: str, key: str, model: str = "") -> str:
@@ -125,44 +110,49 @@ class Models:
     async def check_servers(self) -> AsyncIterator[Finding]:
         """Try each server with a few tiny calls."""
         checks = self._new_checks()
-        for server in self._models.servers.all:
+        for server in self._provider.all:
             async for finding in checks.run(server):
                 yield finding
         yield checks.spent()
 
     async def forget_windows(self) -> None:
-        await self._models.windows.forget()
+        await self._windows.forget()
 
     @cached_property
     def _connector(self) -> Connector:
-        return Connector(self._models.servers, self._models.saved, self._new_checks())
+        return Connector(self._provider, self._saved, self._new_checks())
 
     def _new_checks(self) -> ServerChecks:
-        return ServerChecks(self._settings, self._models.servers, self._models.resolver, self._models.meter)
+        return ServerChecks(self._settings, self._provider, self._resolver, self._meter)
 
     def _require_alone(self) -> None:
         if not self.is_alone():
             raise ChatError("servers.not_alone")
 
+    def _choose(self, session_id: str, visitor: Visitor, name: str) -> None:
+        history, config = self._planner.load(session_id)
+        if name != config.model or "model" not in self._settings.locked_options:
+            excessive = self._resolver.too_large_for(name, SessionOptions(**history.session.options))
+            self._options.set(session_id, visitor, {**dict.fromkeys(excessive), "model": name})
+
     def _choice(self, name: str) -> ModelChoice:
-        profile = self._models.servers.profile(name)
-        window = self._models.resolver.largest_window(profile)
+        profile = self._provider.profile(name)
+        window = self._resolver.largest_window(profile)
         return ModelChoice(name, window, profile.price, profile.free, profile.vision, profile.retires)
 
     def _price(
         self, session_id: str, text: str, replaces: int | None, names: Sequence[str]
     ) -> dict[str, MessageCost]:
         """The count is this model's. Another's vocabulary would have to be fetched, and all counted again."""
-        parts = self._models
         with hurried() as hurry:
-            request = parts.planner.after_window_trim(parts.questions.prepare(session_id, text, replaces))
+            request = self._planner.after_window_trim(self._questions.prepare(session_id, text, replaces))
         prompt, config, question = request.prompt, request.config, request.history.question
         options = SessionOptions(**request.history.session.options)
         least = (question.tokens if question else 0) + prompt.parts.get("system", 0)
         costs = {}
-        for name in set(names) & set(parts.resolver.offered()):
-            profile, own = parts.servers.profile(name), name == config.model
-            limit = config.limit if own else parts.resolver.prompt_limit(profile, options)
+        for name in set(names) & set(self._resolver.offered()):
+            profile, own = self._provider.profile(name), name == config.model
+            limit = config.limit if own else self._resolver.prompt_limit(profile, options)
             tokens = prompt.tokens if own else min(prompt.wanted, limit)
             cost = profile.price.cost(tokens, 0) if profile.price else None
             currency = profile.price.currency if profile.price else ""
