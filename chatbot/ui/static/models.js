@@ -19,7 +19,10 @@
     show();
   }
 
-  meteredChat.on("priced", price);
+  meteredChat.on("priced", (draft) => {
+    if (draft.counting) meteredChat.recount(); // the server's exact count is on its way
+    price();
+  });
   meteredChat.on("panel", () => {
     show(); // a redraw empties the figures
     price();
