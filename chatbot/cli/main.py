@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from chatbot.cli import deploy, people, sessions, usage
+from chatbot.cli import deploy, doctor, people, sessions, usage
 from chatbot.errors import ChatError, SetupError
 from chatbot.settings import load_settings
 
@@ -34,6 +34,7 @@ def parser() -> argparse.ArgumentParser:
         commands.add_parser("invite", help="print a link of their own for each person")
     )
     people.add_owner_arguments(commands.add_parser("owner", help="print a link to the owner's page"))
+    doctor.add_arguments(commands.add_parser("doctor", help="try the database and each server"))
     deploy.add_arguments(commands.add_parser("deploy", help="publish to a Hugging Face Space"))
     return top
 
@@ -85,9 +86,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     if arguments.command is None:
         return serve(create_app(arguments.model), arguments)
     try:
-        {"sessions": sessions, "usage": usage, "invite": people, "owner": people, "deploy": deploy}[
-            arguments.command
-        ].run(arguments)
+        {
+            "sessions": sessions,
+            "usage": usage,
+            "invite": people,
+            "owner": people,
+            "doctor": doctor,
+            "deploy": deploy,
+        }[arguments.command].run(arguments)
     except (SetupError, ChatError) as error:
         sys.exit(str(error))
 

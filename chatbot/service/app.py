@@ -24,6 +24,7 @@ from chatbot.people.door import Door
 from chatbot.people.refusals import RefusalLog
 from chatbot.service.files import FileUseCases
 from chatbot.service.memory import MemoryUseCases
+from chatbot.service.models import ModelUseCases
 from chatbot.service.options import OptionUseCases
 from chatbot.service.people import PeopleUseCases
 from chatbot.service.sessions import SessionUseCases
@@ -34,7 +35,6 @@ from chatbot.sessions.changes import SessionChanges
 from chatbot.sessions.editing import SessionEditor
 from chatbot.sessions.erasing import Eraser
 from chatbot.sessions.importing import Importer
-from chatbot.sessions.models import ModelParts, Models
 from chatbot.sessions.options import OptionsEditor
 from chatbot.sessions.snapshot import SnapshotReader
 from chatbot.sessions.summaries import SummaryEditor
@@ -78,6 +78,7 @@ class AppInfo:
     locked: frozenset[str]  # the options that visitors cannot change
     hides_system_prompt: bool
     vision_models: tuple[str, ...]  # those that take images
+    alone: bool  # nobody but the owner can reach the app
 
 
 class Service(
@@ -87,7 +88,7 @@ class Service(
     MemoryUseCases,
     FileUseCases,
     SpendingUseCases,
-    Models,
+    ModelUseCases,
     PeopleUseCases,
 ):
     """Belongs to the event loop that first uses it."""
@@ -119,7 +120,7 @@ class Service(
         self._planner = planner = Planner(database, resolver, registry.schemas, settings)
         meter = WatchingMeter(database, writer, budget, provider, servers=provider, windows=windows)
         questions = QuestionBuilder(database, planner)
-        self._models = ModelParts(provider, saved, windows, resolver, planner, questions, meter)
+        self._saved, self._windows, self._questions, self._meter = saved, windows, questions, meter
         self._heartbeat = Heartbeat(database, writer)
         compactor = Compactor(settings, database, planner, meter)
         new_turn = partial(
@@ -194,7 +195,8 @@ class Service(
             self._tools.servers.statuses(),
             self._settings.locked_options,
             self._settings.hide_system_prompt,
-            tuple(name for name in self._provider.names if self._catalogue.spec(name).vision),
+            tuple(name for name in self._provider.names if self._provider.profile(name).vision),
+            self.is_alone(),
         )
 
     async def is_healthy(self) -> bool:
