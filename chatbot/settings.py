@@ -61,6 +61,7 @@ class Settings(BaseSettings):
     catalogue: Path | None = None
     tokenizer: str | None = None
     stall_seconds: float = Field(60, gt=0)
+    deadline_seconds: float = Field(1800, gt=0)
     queue_size: PositiveInt = 8
 
     system_prompt: str = "You are a helpful assistant."
