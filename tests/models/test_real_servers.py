@@ -5,6 +5,7 @@ import pytest
 from chatbot.service import Service
 from tests.support import real_servers
 from tests.support.chats import is_summary, words
+from tests.support.engines import notices
 from tests.support.real_servers import tapped
 
 pytestmark = pytest.mark.slow
@@ -35,10 +36,6 @@ def open_chat(chats, url, **settings):
     chat = chats(provider="openai", base_url=url, **settings)
     chat.do(Service.set_options, {"max_reply_tokens": 8, "temperature": 0})  # to keep it quick
     return chat
-
-
-def notices(chat):
-    return [key for m in chat.whole.messages for key, _ in (m.notes or {}).get("notices", ())]
 
 
 @pytest.mark.parametrize("engine", ["llama", "ollama"])
