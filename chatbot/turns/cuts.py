@@ -9,6 +9,7 @@ from chatbot.tokens.images import image_tokens
 
 NOTICEABLE = 200  # tokens
 DENSEST = 0.75  # a server's tokens to one of ours, until it shows a denser vocabulary
+SPARSEST = 3  # likewise; a higher bill is an oddity
 FULL = 0.97  # of the server's window
 CACHE_BLOCK = 256  # caches hold whole blocks, of up to this many tokens
 PADDING = [Message("user", " ".join(["the"] * 400)), Message("assistant", "Yes.")]
@@ -41,7 +42,8 @@ class Bill:
 
     def after(self, before: "Bill | None", habits: Habits) -> "Bill":
         earlier = before.surplus if before and before.counted <= self.counted else 0
-        return replace(self, surplus=max(earlier, self.billed - self.counted * habits.density))
+        believed = min(self.billed, self.counted * SPARSEST)
+        return replace(self, surplus=max(earlier, believed - self.counted * habits.density))
 
     def shortfall(self, habits: Habits) -> float:
         return self.counted * habits.density + self.surplus - self.billed
@@ -81,7 +83,7 @@ def padded(request: ModelRequest) -> ModelRequest:
 def explain(bill: Bill, before: Bill | None, padded_bill: int, habits: Habits) -> bool:
     """Whether the padded call shows that nothing was cut. If so, the reason is remembered."""
     if padded_bill < bill.billed + PADDING_TOKENS // 2:
-        return False
+        return padded_bill < bill.billed // 2  # no cut does that: its bills mean little
     whole = padded_bill - PADDING_TOKENS
     habits.density = max(0.1, min(habits.density, 0.9 * whole / bill.counted))
     habits.hides_cache |= whole > bill.billed + NOTICEABLE and bill.follows_cache(before)

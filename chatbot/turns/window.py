@@ -114,14 +114,15 @@ class WatchingMeter(Meter):
             # We counted low, so the bill is no shorter than expected, but it fills the window.
             raise PromptCutError(max(request.predicted, window + 1), bill.billed, window, output)
         if cuts.is_short(request, bill, before, habits):
+            sent = max(request.counted, round(bill.billed + bill.shortfall(habits)))
             try:
                 window = await self._find_cut(request, account, stop, bill, before)
             except StoreError:
                 raise
             except ChatError:
-                raise PromptCutError(request.counted, bill.billed, None, output) from None
+                raise PromptCutError(sent, bill.billed, None, output) from None
             if window:
-                raise PromptCutError(request.counted, bill.billed, window, output)
+                raise PromptCutError(sent, bill.billed, window, output)
             bill = plain
         if request.purpose != "summary":
             self._bills[key] = bill

@@ -10,7 +10,7 @@ from chatbot.models.prices import format_cost
 from chatbot.records import Visitor
 from chatbot.server.checks import fields, page_route
 from chatbot.service import Service
-from chatbot.sessions.models import MessageCost
+from chatbot.service.models import MessageCost
 
 MOST_NAMES = 100
 
