@@ -245,6 +245,7 @@ class HostedServer(Server):
             "dialect": self._dialect(name),
             "stall_seconds": settings.stall_seconds,
             "stall_is_set": "stall_seconds" in settings.model_fields_set,
+            "deadline_seconds": settings.deadline_seconds,
             "reporter": self._reporter,
         }
         if self.endpoint.native:

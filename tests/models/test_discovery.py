@@ -83,7 +83,7 @@ def test_the_owners_window_wins_but_never_exceeds_the_servers(chats, setting, wi
 
 
 def test_the_owners_price_and_abilities_win(chats, tmp_path):
-    own = '[models.m]\nvision = false\nmax_input = 9000\nprices.any = { currency = "CNY", input = 1, output = 2 }'
+    own = '[models.m]\nvision = false\nprices.any = { currency = "CNY", input = 1, output = 2 }'
     with LmStudio("m", window=4096) as server:
         chat = open_chat(chats, server, catalogue=catalogue(tmp_path, own))
         chat.send("Hi")
