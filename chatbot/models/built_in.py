@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from chatbot.models.counters import Counters
 from chatbot.models.provider import ModelProfile, Pace, Server, Status
 from chatbot.models.queue import Queue
+from chatbot.settings import Settings
 from chatbot.tokens.counter import Counter, is_fault, kind
 from chatbot.tokens.sources import HUB_NAME
 
@@ -25,12 +26,13 @@ BUILT_IN_WINDOW = 4096  # a CPU reads a longer prompt too slowly for a chat
 class BuiltInServer(Server):
     built_in = True
 
-    def __init__(self, source: str | None, queue_size: int, counters: Counters, pace: Pace) -> None:
+    def __init__(self, source: str | None, settings: Settings, counters: Counters, pace: Pace) -> None:
         super().__init__(counters.catalogue, counters)
         self._sources = (source,) if source else BUILT_IN_MODELS
         self._name = _name_of(self._sources[0])
         self._pace = pace
-        self._queue = Queue(queue_size)
+        self._queue = Queue(settings.queue_size)
+        self._deadline = settings.deadline_seconds
         self._status = Status("loading")
         self._runner: Any = None
         self._counter: Counter | None = None
@@ -96,7 +98,9 @@ class BuiltInServer(Server):
     def _build(self, name: str) -> "BaseChatModel":
         from chatbot.models.local import LocalModel
 
-        return LocalModel(model_name=self._name, pace=self._pace, runner=self._runner)
+        return LocalModel(
+            model_name=self._name, pace=self._pace, deadline_seconds=self._deadline, runner=self._runner
+        )
 
     def _report(self, status: Status) -> None:
         self._status = status

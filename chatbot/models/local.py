@@ -79,6 +79,7 @@ class LocalModel(StreamingModel):
         await read_blocking(_without_tags(deltas) if options.tools else deltas, parser)
 
     def _deltas(self, messages: list[BaseMessage], options: CallOptions) -> Generator[Delta, None, None]:
+        choice = engine().ToolChoice.NoTools if options.tool_choice == "none" else engine().ToolChoice.Auto
         request = engine().ChatCompletionRequest(
             model="default",
             messages=[plain(to_openai(message)) for message in messages],
@@ -90,7 +91,7 @@ class LocalModel(StreamingModel):
             stop_seqs=options.stop,
             enable_thinking=options.thinking_budget > 0,
             tool_schemas=[json.dumps(tool) for tool in options.tools] if options.tools else None,
-            tool_choice=engine().ToolChoice.Auto if options.tools else None,
+            tool_choice=choice if options.tools else None,
         )
         try:
             with _in_engine() as exiting:

@@ -181,11 +181,12 @@ class Server(Provider):
 class GivenProvider(Server):
     """A LangChain model that a program has handed in."""
 
-    def __init__(self, model: "BaseChatModel", counters: "Counters") -> None:
+    def __init__(self, model: "BaseChatModel", counters: "Counters", deadline: float | None = None) -> None:
         super().__init__(counters.catalogue, counters)
         names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
         self._name = next((name for name in names if name and isinstance(name, str)), model.get_name())
         self._model = model
+        self._deadline = deadline
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -200,4 +201,6 @@ class GivenProvider(Server):
 
         if isinstance(self._model, StreamingModel):
             return self._model
-        return GivenModel(model_name=name, pace=lambda: GIVEN_PACE, inner=self._model)
+        return GivenModel(
+            model_name=name, pace=lambda: GIVEN_PACE, deadline_seconds=self._deadline, inner=self._model
+        )

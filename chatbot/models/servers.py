@@ -56,7 +56,9 @@ class Servers(Provider):
             for endpoint in saved:
                 if endpoint.name not in self.named:
                     self.add(self.open(endpoint))
-        self.main = self._open_main() if given is None else GivenProvider(given, counters)
+        self.main = (
+            self._open_main() if given is None else GivenProvider(given, counters, settings.deadline_seconds)
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -197,7 +199,7 @@ class Servers(Provider):
                 raise SetupError(f"{setting}: the catalogue has no [servers.{name.rpartition('@')[2]}]")
             if name != settings.model:
                 raise SetupError("CHATBOT_MODELS: the built-in engine runs one model; use CHATBOT_MODEL")
-        return BuiltInServer(own[0] if own else None, settings.queue_size, self._counters, self._pace)
+        return BuiltInServer(own[0] if own else None, settings, self._counters, self._pace)
 
 
 def dashscope_url(region: Region, native: bool = False) -> str:

@@ -31,7 +31,7 @@ class Bill:
 
     counted: int  # without the parts whose count is a guess
     billed: int
-    cached: int  # counted in `billed` or not: servers differ
+    cached: int  # counted in `billed` or not, as servers differ, but never above it
     output: int
     surplus: float = 0  # the most that this prompt, or one that it extends, was billed above the least likely
 
@@ -60,7 +60,8 @@ def is_short(request: ModelRequest, bill: Bill, before: Bill | None, habits: Hab
     swapped = request.recalled * (1 - habits.density)
     if bill.shortfall(habits) - swapped < NOTICEABLE:
         return False
-    if abs(bill.counted - bill.billed - bill.cached) <= min(bill.cached, bill.counted * (1 - habits.density)):
+    unexplained = abs(bill.counted - bill.billed - bill.cached)
+    if bill.cached >= bill.billed or unexplained <= min(bill.cached, bill.counted * (1 - habits.density)):
         return False
     if habits.hides_cache and bill.follows_cache(before):
         return False
