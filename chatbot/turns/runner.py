@@ -179,7 +179,7 @@ class Turn:
     async def _call(self, purpose: Purpose) -> tuple[ReplyWriter, CallOutput]:
         request, prompt = self._request, self._request.prompt
         require_fit(request)
-        notes = prompt_notes(prompt, with_passages=purpose == "reply")
+        notes = prompt_notes(prompt, with_passages=purpose == "reply") | {"model": request.config.model}
         if not request.config.vision and (unseen := len(prompt.input.images)):
             self.stream.note(ChatError("files.unseen", model=request.config.model, count=unseen))
         saved = ReplyWriter(self._lease, self.stream, self._account, request, notes)
