@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -10,10 +11,10 @@ import pytest
 from chatbot.billing import meter
 from chatbot.billing.allowances import Allowance
 from chatbot.errors import ChatError, OverBudgetError, PausedError
-from chatbot.records import Amount, Visitor
+from chatbot.records import Amount, Call, Visitor
 from chatbot.server.terminal import limits_text
 from chatbot.service import Service
-from chatbot.store import quotas
+from chatbot.store import ledger, quotas
 from chatbot.ui.views.templates import Site
 from tests.support.apps import new_id, until
 from tests.support.chats import words
@@ -211,3 +212,23 @@ def test_an_address_is_kept_only_until_its_period_ends(chats, database_url):
 def test_start_up_says_the_most_that_a_day_can_cost(chats, settings, said):
     service = chats(**house(public=True, **settings)).service
     assert said in limits_text(service, service._settings, Site(False))
+
+
+def test_a_cap_counts_the_sessions_other_running_call_at_its_most(chats, server):
+    chat = chats()
+    chat.do(Service.set_options, {"token_cap": 8_000})
+    summary = Call("summary", "qwen-plus", 1, 1_000, input_tokens=1_000, held_tokens=2_000)
+    with chat.service._database.writing() as connection:
+        ledger.open_call(connection, chat.id, chat.visitor.id, summary, {})
+    chat.send("Hello")
+    [sent] = server.requests
+    assert sent.input_tokens + sent.body["max_tokens"] == 5_000
+
+
+def test_a_free_model_is_bound_only_by_a_token_budget_that_the_owner_set(chats):
+    chat = chats(public=True, daily_cost="1 CNY", visitor_daily_tokens=500)
+    free = replace(chat.now.config, free=True, price=None)
+    with chat.service._database.reading() as connection:
+        left = chat.service._budget.left(connection, Visitor(chat.visitor.id), free)
+    assert [(each.scope, each.limit) for each in left.budgets] == [("visitor", 500)]
+    assert len(chat.now.left.budgets) == 4
