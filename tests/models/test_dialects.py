@@ -429,3 +429,9 @@ def test_a_model_that_thinks_unasked_still_summarises(chats, server, way, seen_b
     chat.send("And now?")
     assert "They talked." in server.requests[-1].body["messages"][0]["content"]
     assert "hm hm" not in json.dumps(server.requests[-1].body)
+
+
+def test_endless_keep_alives_end_at_the_owners_deadline(chats, server):
+    server.responder = lambda body: Reply("a", pauses=100_000, keep_alive=b": working\n\n")
+    last = on(chats, deadline_seconds=1).send("Hi")
+    assert (len(server.requests), last.error.key) == (1, "models.deadline")
