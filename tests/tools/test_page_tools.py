@@ -18,6 +18,7 @@ def app(server, tmp_path):
 
 def test_a_server_is_switched_on_and_its_calls_are_answered(browser, app, server, tmp_path):
     with visiting(browser, app) as page:
+        page.say("Hi")
         page.open("settings")
         expect(page.panel).to_contain_text("was not found")
         note = page.panel.locator(".mc-servers [data-tokens]")

@@ -54,7 +54,7 @@ def asked_calls(now: Snapshot) -> list[AskedCall]:
     return [
         AskedCall(result.id, _name(call), result.notes["server"], _arguments(call), outcome(result))
         for call, result in zip(reply.tool_calls or (), results, strict=True)
-        if result and result.notes and outcome(result)
+        if result and result.notes and outcome(result) not in (None, "failed")
     ]
 
 
