@@ -9,7 +9,6 @@ from chatbot.billing.pricing import is_exact, need_of
 from chatbot.errors import ChatError
 from chatbot.memory.planner import Planner, PreparedRequest
 from chatbot.memory.prompt import Part
-from chatbot.models.provider import Provider
 from chatbot.records import ChatMessage, JsonObject, Visitor
 from chatbot.store.database import Database
 from chatbot.tokens.remote import hurried
@@ -50,13 +49,11 @@ class Drafts:
     def __init__(
         self,
         database: Database,
-        provider: Provider,
         planner: Planner,
         questions: QuestionBuilder,
         budget: Budget,
     ) -> None:
         self._database = database
-        self._provider = provider
         self._planner = planner
         self._questions = questions
         self._budget = budget
