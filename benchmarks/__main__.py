@@ -20,7 +20,7 @@ from benchmarks.apps import HERE, versions
 from benchmarks.model import Model
 from benchmarks.report import Run
 
-MEASURES = ["start", "browser", "load", "draft", "memory", "jobs", "spend"]
+MEASURES = ["start", "browser", "load", "draft", "memory", "jobs", "reports", "spend"]
 APPS = ["ours", "chainlit", "chatinterface", "recipe"]
 WITH_PEERS = {"start", "browser", "load", "memory"}
 OPEN_FILES = 10_000  # a visitor takes three connections

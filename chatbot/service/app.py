@@ -137,7 +137,7 @@ class Service(
             tools=ToolRunner(database, writer, planner, registry),
         )
         self._turns = TurnManager(database, planner, questions, budget, self._heartbeat, new_turn)
-        self._drafts = Drafts(database, provider, planner, questions, budget)
+        self._drafts = Drafts(database, planner, questions, budget)
 
         self._changes = changes = SessionChanges(database, budget)
         self._snapshots = SnapshotReader(database, planner, budget, self._turns)

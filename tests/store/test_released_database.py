@@ -74,6 +74,9 @@ def assert_whole(chats, server, url):
         ("Half of", "cut"),
     ]
     assert rows(url, "SELECT DISTINCT visitor FROM calls") == [(chat.visitor.id,)]
+    [spent] = chats.wait(chat.service.usage([], visitor=chat.visitor))
+    assert spent.sums.calls == len(made := [call for call in STORED["calls"] if not call["imported"]])
+    assert spent.cost.scaleb(12) == sum(call["cost"] for call in made)
     address = STORED["sessions"][0]["address"]
     assert not [name for name in STORED if address in str(rows(url, f"SELECT * FROM {name}"))]
     chat.do(Service.set_options, {"context_window_tokens": 4_096})
