@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -49,18 +48,15 @@ def load(progress: Callable[[float], None]) -> Encoder:
     folder = home / "int8"
     with FileLock(home / "lock"):
         if not folder.is_dir():
-            with tempfile.TemporaryDirectory(dir=home) as scratch:
-                built = Path(scratch) / "int8"
-                built.mkdir()
-                shutil.copyfile(hf_hub_download(MODEL, PIECES), built / PIECES)
-                weights = hf_hub_download(MODEL, "model.safetensors", tqdm_class=_reporting_to(progress))
-                progress(1.0)
-                # In a process of its own, which gives back the gigabyte that converting takes.
-                script = Path(__file__).with_name("encoder_conversion.py")
-                subprocess.run(
-                    [sys.executable, "-P", script, weights, built], check=True, capture_output=True
-                )
-                built.rename(folder)
+            built = home / "unfinished"
+            built.mkdir(exist_ok=True)
+            shutil.copyfile(hf_hub_download(MODEL, PIECES), built / PIECES)
+            weights = hf_hub_download(MODEL, "model.safetensors", tqdm_class=_reporting_to(progress))
+            progress(1.0)
+            # In a process of its own, which gives back the gigabyte that converting takes.
+            script = Path(__file__).with_name("encoder_conversion.py")
+            subprocess.run([sys.executable, "-P", script, weights, built], check=True, capture_output=True)
+            built.rename(folder)
     return Encoder(folder)
 
 

@@ -9,7 +9,7 @@ from chatbot.memory.terms import UNSPACED, bulk, ends, is_character, language_of
 from chatbot.records import Message
 
 SHORT_BULK = 90  # about twenty words: a longer message stands on its own
-FOLLOW_UP_WORDS = 3  # with more that carry meaning, a question names its own subject
+OWN_SUBJECT_WORDS = 3  # and so does one with more words than this of its own
 CONTEXT_CHARS = 240  # of the question and the reply that a follow-up leans on
 
 # Speaks of what was said before.
@@ -22,6 +22,7 @@ _PERSONAL = re.compile(
     r"\b(my|mine|our|ours|we|am i|about me)\b|(?<!how do )(?<!how can )(?<!should )\bi\b(?! need| want)"
     r"|(?<![帮给替教诉])[我咱](?![想要])|家里"
 )
+_ASKS = re.compile(r"\b(what|which|who|when|where|why|how)\b|^\W*and\b|什么|哪|谁|多|几|呢")
 _FOLLOW_UP = re.compile(
     r"^\W*(and|but|so|then|also|(what|how) about|why( not)?\W*$)\b"
     r"|\b(it|its|he|she|him|his|her|they|them|their|there|those|ones?|that)\b"
@@ -33,7 +34,8 @@ _REWORK = re.compile(
     r"|format|convert|fix|polish|improve|re(write|phrase|word|do|format)) (it|that|this|them"
     r"|the above|your)\b"
     r"|^\W*(try again|go on|keep going|carry on|too (long|short)|(be )?(more|less) \w+)\b"
-    r"|^\W*(把|将)(它|这|上面|以上|刚才)|^\W*(再|更|太|别那么).{1,6}(一点|一些|点|些|了)\W*$|换[个种]|重[新写来]"
+    r"|^\W*(把|将)(它|这|上面|以上|刚才)|^\W*(再|更|太|别那么).{1,6}(一点|一些|点|些|了)\W*$|"
+    r"换[个种](说法|写法|方式|风格)|重新?[说写来]"
 )
 _MONTH_NAMES = """
 january february march april may june july august september october november december
@@ -52,12 +54,14 @@ paragraph bullet bullets point points list table json markdown example examples 
 rewrite rephrase translate shorten simplify expand elaborate summarise summarize fix typo typos grammar add
 make give use try go one english chinese french spanish german japanese
 great good nice cool perfect awesome wow haha lol help helps helped helpful lot morning evening night got
+long bit little sound professional technical want need
+短 长 改 成 用 讲 帮 再 更 加 棒 太 点
 """
 _NO_SUBJECT_WORDS = frozenset(_NO_SUBJECT.split())
 _NO_SUBJECT_PHRASES = re.compile(
     "翻译|[中英日法德韩][文语]|简[短单洁化]|精简|详细|具体|展开|扩写|缩短|润色|改写|整理|总结|概括|表格|列表|要点"
     "|语气|客气|礼貌|正式|口语|通俗|大白话|错别字|例子|举例|上面|内容|回答|最后|一[点些遍]|接着|不错|帮助|有意思"
-    "|[早晚]上好|[短长改成用讲帮再更加棒]"
+    "|[早晚]上好"
 )
 
 
@@ -69,11 +73,10 @@ class Query:
     personal: bool = False  # it asks about the user
     past: bool = False  # or about what happened or was said
     month: int = 0  # that it names, from 1
-    explicit: bool = False  # a search that a tool asked for, which may use its whole budget
 
     @classmethod
     def of_tool(cls, words: str) -> "Query":
-        return cls(((ends(words),),), language_of(words), explicit=True)
+        return cls(((ends(words),),), language_of(words), past=True)
 
 
 def query_for(question: str, earlier: Sequence[Message] = ()) -> Query | None:
@@ -81,12 +84,14 @@ def query_for(question: str, earlier: Sequence[Message] = ()) -> Query | None:
     text = ends(question)
     plain = normal(text).lower().strip()
     personal, past = bool(_PERSONAL.search(plain)), bool(_PAST.search(plain))
-    if bulk(plain) <= SHORT_BULK and not (personal or past) and _REWORK.search(plain):
+    looks_back, subject = personal or past, _subject_words(plain)
+    if not looks_back and subject < OWN_SUBJECT_WORDS and _REWORK.search(plain):
         return None
-    readings: list[tuple[str, ...]] = []
-    if personal or past or _has_subject(plain):
-        readings.append((text,))
-    if _follows_up(plain) and (readings or not search_terms(plain) or plain.endswith("?")):
+    # "That was too long" has words, but none of its own.
+    if not subject and search_terms(plain) and not _ASKS.search(plain):
+        return None
+    readings: list[tuple[str, ...]] = [(text,)] if looks_back or subject else []
+    if _follows_up(plain):
         asked, answered = _last_turn(earlier)
         readings += [(text, asked), (text, asked, answered)] if asked else []
     return Query(tuple(readings), language_of(question), personal, past, _month(plain)) if readings else None
@@ -100,17 +105,16 @@ def _month(plain: str) -> int:
 
 
 def _follows_up(plain: str) -> bool:
-    if bulk(plain) > SHORT_BULK or not _FOLLOW_UP.search(plain):
-        return False
-    terms = search_terms(plain)
-    words = sum(0.5 if is_character(term) else not UNSPACED.match(term) for term in terms)
-    return words <= FOLLOW_UP_WORDS
+    short = bulk(plain) <= SHORT_BULK and _subject_words(plain) <= OWN_SUBJECT_WORDS
+    return short and bool(_FOLLOW_UP.search(plain))
 
 
-def _has_subject(plain: str) -> bool:
-    terms = search_terms(_NO_SUBJECT_PHRASES.sub(" ", plain))
-    words = [term for term in terms if not is_character(term) and term not in _NO_SUBJECT_WORDS]
-    return bool(words) or (any(map(is_character, terms)) and not _NO_SUBJECT_PHRASES.search(plain))
+def _subject_words(plain: str) -> float:
+    """About how many words name what the message is about. A Chinese word is two characters."""
+    terms = [
+        term for term in search_terms(_NO_SUBJECT_PHRASES.sub(" ", plain)) if term not in _NO_SUBJECT_WORDS
+    ]
+    return sum(0.5 if is_character(term) else not UNSPACED.match(term) for term in terms)
 
 
 def _last_turn(earlier: Sequence[Message]) -> tuple[str, str]:

@@ -82,7 +82,8 @@ def strength(words: WordMatch, cosine: float | None, looks_back: bool) -> float:
         evidence, (least, full) = words.coverage + 0.4 * words.known + 0.35 * looks_back, BY_WORDS
     else:
         evidence, (least, full) = cosine + 0.4 * words.coverage + 0.15 * looks_back, BY_BOTH
-    return (evidence - least) / (full - least)
+    # A short fact asked for in other words can rank first on very little.
+    return max(evidence - least, 0 if looks_back else -1) / (full - least)
 
 
 def _relative(scores: Scores) -> Scores:

@@ -89,13 +89,9 @@ class RecallIndex:
         allowed = ~np.isin(self._facts["message"][:end], list(skip))
         matches = [self._match(reading, query, allowed, embed) for reading in query.readings]
         strength = max(each for _, each in matches)
-        if strength < 0 and not query.explicit:
+        if strength < 0:
             return None
-        scores = np.max(
-            [scores * (1 + min(each, 1)) for scores, each in matches if each >= min(0, strength)], 0
-        )
-        if query.explicit:
-            scores, strength = matches[0][0], 1
+        scores = np.max([scores * (1 + min(each, 1)) for scores, each in matches if each >= 0], 0)
         if not scores.any():
             return None
         best = int(np.flatnonzero(scores == scores.max())[-1])
@@ -129,8 +125,11 @@ class RecallIndex:
             scores[self._facts["own"][: len(allowed)]] *= ranking.OWN_WORDS
         if query.month:
             scores[self._facts["month"][: len(allowed)] == query.month] *= ranking.NAMED_MONTH
-        cosine = None if cosines is None else float(cosines.max())
-        return scores, ranking.strength(words, cosine, query.personal or query.past)
+        looks_back = query.personal or query.past
+        strengths = [] if cosines is None else [ranking.strength(words, float(cosines.max()), looks_back)]
+        if cosines is None or not self.vectors.covers(len(allowed)):
+            strengths.append(ranking.strength(words, None, looks_back))
+        return scores, max(strengths)
 
     def _ranked(self, scores: Scores, best: int) -> dict[int, Segment]:
         """The best match itself, then by score. Ties go to the newer."""

@@ -28,6 +28,10 @@ class Vectors:
     def missing(self) -> NDArray[np.intp]:
         return np.flatnonzero(~self._made) + self._first
 
+    def covers(self, end: int) -> bool:
+        """Whether all the segments before `end` have theirs."""
+        return not self._first and bool(self._made[:end].all())
+
     def resize(self, segments: int) -> None:
         first = max(0, segments - MOST_ROWS + STEP_ROWS) // STEP_ROWS * STEP_ROWS
         rows = segments - first

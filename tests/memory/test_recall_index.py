@@ -96,6 +96,8 @@ def test_the_amount_follows_the_strength_of_the_match():
         "Can you put that in a table?",
         "Translate it into French",
         "Great, thanks!",
+        "That was a bit too long.",
+        "Make it sound more professional",
         "再短一点",
         "翻译成英文",
         "把上面的内容整理成表格",
@@ -107,10 +109,10 @@ def test_reworking_the_last_reply_needs_nothing(request_):
 
 
 @pytest.mark.parametrize(
-    "question", ["Which table did I book?", "Make it about my pelican", "我之前订的表格呢？"]
+    "question", ["Which table did I book?", "Make it about my pelican", "我之前订的表格呢？", "成本是多少？"]
 )
 def test_the_words_of_a_rework_do_not_hide_a_real_question(question):
-    assert ask(holding("I booked table 9 for my pelican.", "我订了一份表格。"), question)
+    assert ask(holding("I booked table 9 for my pelican.", "我订了一份表格，成本八元。"), question)
 
 
 @pytest.mark.parametrize(
