@@ -308,3 +308,49 @@ def test_controls_are_named_and_show_their_focus(page):
     for _ in range(12):
         page.tab.keyboard.press("Tab")
         expect(page.tab.locator(":focus")).to_have_css("outline-style", "solid")
+
+
+def test_earlier_messages_keep_the_place_while_a_reply_grows(page, model):
+    page.start_from(turns(29, 30))
+    reply, go_on = held("".join(f"Line {number}.\n\n" for number in range(60)), 4)
+    model.script(reply)
+    page.send("Write")
+    page.shows("Line 1.")
+    page.log.hover()
+    page.tab.mouse.wheel(0, -10_000)
+    until(lambda: page.log.evaluate("(log) => log.scrollTop") == 0)
+    anchor = page.chat.get_by_text("Answer 26.")
+    place = anchor.bounding_box()["y"]
+    page.button("Show earlier messages").click()
+    page.shows("Question 6.")
+    go_on.set()
+    page.shows("Line 59.")
+    page.idle()
+    until(lambda: abs(anchor.bounding_box()["y"] - place) < 3)
+
+
+def test_an_old_turn_can_be_brought_into_view(page):
+    page.start_from(turns(60, 30))
+    page.tab.evaluate("meteredChat.run('reveal', '12')")
+    expect(page.chat.get_by_text("Question 12.")).to_be_in_viewport()
+
+
+def test_a_phone_has_a_one_line_meter_and_shows_the_chat_that_is_opened(browser, app, model):
+    with visiting(browser, app, viewport=PHONE) as page:
+        page.say("Tea")
+        assert page.tab.locator("#meter").bounding_box()["height"] < 50
+        expect(page.total).to_be_in_viewport()
+        page.tab.click("#clear")
+        page.open("history")
+        page.panel.get_by_text("Tea").click()
+        expect(page.questions).to_be_in_viewport(ratio=0.99)
+
+
+@pytest.mark.parametrize(("width", "height"), [(844, 390), (667, 375)])
+def test_a_phone_on_its_side_shows_the_box(browser, app, model, width, height):
+    with visiting(browser, app, viewport={"width": width, "height": height}) as page:
+        page.say("Tea")
+        assert page.tab.evaluate("scrollY") == 0
+        for name in ("context-badge", "message", "send", "clear"):
+            expect(page.tab.locator(f"#{name}")).to_be_in_viewport(ratio=0.99)
+        assert page.chat.bounding_box()["height"] > 140

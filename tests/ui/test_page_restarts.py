@@ -55,3 +55,26 @@ def test_a_crash_leaves_the_reply_marked_as_cut_off(page, model, app):
     expect(page.box).to_have_value("my draft")
     page.same_after_reload()
     assert len(page.rows()) == 1
+
+
+def test_a_shutdown_leaves_no_word_of_itself_once_the_app_is_back(page, model, app):
+    page.allow(LOST)
+    model.script(Reply("one two three four", stall_after=3))
+    page.send("Count")
+    page.shows("one two three")
+    app.stop()
+    app.start()
+    page.shows("Cut off")
+    expect(page.tab.get_by_text("is shutting down")).to_have_count(0)
+
+
+def test_an_edit_outlives_a_restart(page, model, app):
+    page.allow(LOST)
+    page.say("A fruit")
+    page.button("Edit").click()
+    expect(page.box).to_have_value("A fruit")
+    page.priced("A vegetable")
+    app.stop()
+    app.start()
+    page.say("A vegetable")
+    assert sent(model)[1:] == ["A vegetable"]

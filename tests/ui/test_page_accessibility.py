@@ -1,0 +1,79 @@
+"""axe-core finds nothing against WCAG 2.2 AA."""
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+
+from chatbot.ui.tab import PANELS
+from tests.support.pages import DESKTOP, PHONE, SUMMARY, expect, serving, turns, visiting
+from tests.support.standin import Reply
+
+app, model, page = serving()
+
+LEVELS = ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"]
+RICH = """# Title
+
+A [link](https://example.com), `code` and \\(x^2\\).
+
+```python
+@cache  # a comment
+class Thing(Base):
+    def twice(self, x=1.5):
+        return f"{x} text" * 2 or None
+```
+
+```html
+<!-- a comment --><a href="x">&amp;</a>
+```
+
+```diff
++ added
+- removed
+```
+
+| Name | Price |
+|---|---|
+| Tea | $5 |
+
+> Quoted
+
+- [x] done
+"""
+
+
+def faults(page):
+    found = Axe().run(page.tab, options={"runOnly": LEVELS}).response["violations"]
+    return {
+        f"{fault['id']}: {node['html']}: {node['failureSummary']}"
+        for fault in found
+        for node in fault["nodes"]
+    }
+
+
+@pytest.mark.parametrize(
+    ("scheme", "viewport"),
+    [("light", DESKTOP), ("dark", DESKTOP), ("dark", PHONE)],
+    ids=["light", "dark", "phone"],
+)
+def test_every_panel_and_kind_of_message_passes(browser, app, model, scheme, viewport):
+    with visiting(browser, app, color_scheme=scheme, viewport=viewport, reduced_motion="reduce") as page:
+        found = faults(page)
+        page.start_from(turns(12, 100))
+        page.open("memory")
+        page.button("Compact now").click()
+        expect(page.panel.locator("textarea")).to_have_value(SUMMARY)
+        page.idle()
+        page.choose("attach", "notes.txt", "Some notes.")
+        expect(page.tray).to_contain_text("notes.txt")
+        model.script(Reply(RICH, reasoning="Hmm."), Reply(status=401, code="invalid_api_key"))
+        page.say("Show me")
+        page.unfold("Reasoning")
+        for part in (".token.comment", ".token.tag", "table"):  # axe judges only what is in view
+            page.chat.locator(part).first.scroll_into_view_if_needed()
+            found |= faults(page)
+        page.say("Fail")
+        for panel in PANELS:
+            page.open(panel)
+            found |= faults(page)
+        page.set("temperature", "hot")
+        expect(page.tab.locator("#panel .mc-notice")).to_be_visible()
+        assert not (found := found | faults(page)), "\n".join(sorted(found))
