@@ -11,7 +11,7 @@ import gradio as gr
 from chatbot.errors import BusyError, ChatError, ClosingError
 from chatbot.service import AppInfo
 from chatbot.sessions.snapshot import Snapshot
-from chatbot.turns.runner import PROGRESS_SECONDS
+from chatbot.turns.window import PROGRESS_SECONDS
 from chatbot.ui.actions.registry import LOADERS, Visit
 from chatbot.ui.tab import PANELS
 from chatbot.ui.views.chat import ChatView, PieceCache

@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.apps import App, until
+from tests.support.chats import is_summary
 from tests.support.standin import DEFAULT_TEXT, Reply, StandIn
 
 expect.set_options(timeout=20_000)
@@ -17,10 +18,6 @@ DESKTOP = {"width": 1280, "height": 720}
 PHONE = {"width": 390, "height": 844}
 LEFT = "AbortError|Connection errored out"
 SUMMARY = "The user chatted about this and that."
-
-
-def is_summary(body):
-    return "<conversation>" in body["messages"][-1]["content"]
 
 
 def answer(body):

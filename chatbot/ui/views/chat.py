@@ -153,7 +153,10 @@ class ChatView:
         if message.role == "user":
             items.append(self._button("edit", "edit", message.id))
         turn = f" mc-turn-{message.turn}" if message.role == "user" else ""  # for the script to scroll by
-        return f'<div class="mc-actions{turn}">{"".join(items)}{self._closing(closes)}</div>'
+        items.append(self._closing(closes))
+        if model := (message.notes or {}).get("model"):
+            items.append(f'<span class="mc-reply-model">{plain(model)}</span>')
+        return f'<div class="mc-actions{turn}">{"".join(items)}</div>'
 
     def _closing(self, question: Message | None) -> str:
         return (
