@@ -76,4 +76,5 @@ def test_every_panel_and_kind_of_message_passes(browser, app, model, scheme, vie
             found |= faults(page)
         page.set("temperature", "hot")
         expect(page.tab.locator("#panel .mc-notice")).to_be_visible()
-        assert not (found := found | faults(page)), "\n".join(sorted(found))
+        found |= faults(page)
+        assert not found, "\n".join(sorted(found))
