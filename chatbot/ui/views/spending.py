@@ -15,7 +15,6 @@ from chatbot.models.prices import format_cost
 from chatbot.ui.views.templates import text
 
 MOST_BARS = 93
-FEWEST_BARS = 7
 _YEARS = range(2000, 2200)
 
 
@@ -125,5 +124,4 @@ def _plot(by_day: Sequence[UsageRow], currency: str | None, days: Days, language
         for place, parts in sums.items()
     ]
     title = text(language, "spending.plot_days" if step > 1 else "spending.plot", days=step, most=shown(top))
-    places = max(FEWEST_BARS, -(-count // step))
-    return Plot(title, first, max(last, first + timedelta(FEWEST_BARS - 1)), places, bars)
+    return Plot(title, first, last, -(-count // step), bars)
