@@ -16,6 +16,7 @@ from chatbot.service import Service
 from tests.support.apps import new_id
 from tests.support.chats import words
 from tests.support.documents import picture, refusal
+from tests.support.old_chats import import_file
 
 SEES, BLIND = "qwen3.7-plus", "qwen-plus"
 
@@ -163,3 +164,18 @@ def test_an_export_carries_images_and_cannot_understate_their_size(chat, server)
     document["files"][0]["notes"]["image"]["width"] = 32
     with pytest.raises(ChatError, match="files 1"):
         chat.other().do(Service.import_session, document)
+
+
+def test_every_database_keeps_an_image_and_streams_an_export(chats, server, database_url):
+    chat = chats(model=SEES, database_url=database_url)
+    image = chat.do(Service.attach, "dot.png", reader.read(picture(), "high"))
+    chat.do(Service.attach, "a.txt", "OTTER-9")
+    chat.send("Look")
+    chat.undo()
+    chat.send("Look again")
+    with chat.chats.wait(chat.service.export_all(chat.visitor)).file as file:
+        elsewhere = chat.other(visitor=Visitor.of(new_id()))
+        copy = elsewhere.other(import_file(elsewhere, file.read())[-1].session_id)
+    copy.send("And now?")
+    assert [sent_images(each) for each in server.requests] == [[image.data]] * 3
+    assert "OTTER-9" in str(server.requests[-1].body)

@@ -115,3 +115,10 @@ def test_another_encoding_is_what_is_then_sent_and_the_original_is_let_go(chat, 
     chat.undo()
     again = chat.read(Service.waiting_file, file.id)
     assert (again.text, "encoding" in again.notes) == ("Zażółć gęślą jaźń", False)
+
+
+def test_history_finds_a_chat_by_a_files_name_or_text(chat):
+    chat.do(Service.attach, "budget.xlsx", words(5_000) + " OTTER-9")
+    chat.send("Read it")
+    for word in ("BUDGET.xlsx", "otter-9"):
+        assert len(chat.chats.wait(chat.service.list_sessions(chat.visitor, word))) == 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager
@@ -112,6 +113,8 @@ def routes(service: Service) -> list[Route]:
                 if form == "all"
                 else service.export_file(session_id, form, language)
             )
+        if service.info().limits.public:  # so that stalled downloads cannot fill the disk either
+            request.state.hold.grow(os.fstat(made.file.fileno()).st_size // 2)
         named = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(made.name, safe='')}"}
         return StreamingResponse(_in_parts(made.file), 200, PRIVATE | named, "application/octet-stream")
 
