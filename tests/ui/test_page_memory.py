@@ -4,7 +4,8 @@ import json
 import re
 
 from tests.support.apps import until
-from tests.support.pages import SUMMARY, Page, expect, held, is_summary, sent, serving, turns
+from tests.support.chats import is_summary
+from tests.support.pages import SUMMARY, Page, expect, held, sent, serving, turns
 from tests.support.standin import Reply
 
 app, model, page = serving(context_window_tokens=4096)
