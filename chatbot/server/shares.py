@@ -16,7 +16,8 @@ Work = Literal["draft", "preview", "history", "export", "link"]
 
 A_MINUTE: dict[Work, int] = {"draft": 1_200, "preview": 120, "history": 120, "export": 30, "link": 10}
 # The most memory that reading a whole session takes, for each byte that it counts as stored.
-WEIGHTS: dict[Work, float] = {"history": 3, "export": 5}
+# A preview is no larger than a window, but its answer too must know that the session was stored.
+WEIGHTS: dict[Work, float] = {"preview": 0, "history": 3, "export": 4}
 
 
 class Shares:

@@ -1,0 +1,124 @@
+"""Invites, other devices, signing in and the owner's page, in a browser."""
+
+import re
+
+import pytest
+
+from tests.support.apps import App
+from tests.support.hub import serving as serving_page
+from tests.support.pages import PHONE, Page, expect, serving, visiting
+from tests.support.people import Owner, command
+
+app, model, _ = serving(public="true", password="sesame", owner_password="only mine")
+
+
+@pytest.fixture
+def page(browser, app, model):
+    with visiting(browser, app, load=False) as page:
+        page.allow("status of 401")
+        yield page
+
+
+def opened(page, link):
+    page.allow("status of 401")
+    page.tab.goto(link)
+    return page
+
+
+def sign_in(page, password="sesame"):
+    page.tab.get_by_label("Password").fill(password)
+    page.tab.keyboard.press("Enter")
+    expect(page.tab.locator("#door")).to_be_hidden()
+    expect(page.badge).to_be_visible()
+
+
+def history(page):
+    page.tab.get_by_role("tab", name="History").click()
+    return page.panel
+
+
+def test_an_invite_is_one_history_on_any_device_until_it_is_revoked(browser, app, page):
+    owner = Owner(app, "only mine")
+    link = owner.link_for("Ada")
+    expect(opened(page, link).badge).to_be_visible()
+    assert page.tab.url == f"{app.url}/"
+    page.say("A question from the laptop")
+    with visiting(browser, app, load=False, viewport=PHONE) as phone:
+        expect(history(opened(phone, link))).to_contain_text("A question from the laptop")
+        phone.allow("status of 401|AbortError|Connection errored")
+        phone.button("Sign out").click()
+        sign_in(phone)
+        expect(history(phone)).not_to_contain_text("laptop")
+    owner.act("revoke", "Ada")
+    page.submit("Another")
+    expect(page.tab.locator("#door")).to_contain_text("no longer works")
+
+
+def test_a_history_is_carried_to_another_device(browser, app, page):
+    sign_in(opened(page, app.url))
+    page.say("Carried along")
+    history(page).get_by_role("button", name="Use on another device").click()
+    expect(page.tab.get_by_alt_text("QR code")).to_be_visible()
+    link = page.tab.locator("#door input").input_value()
+    with visiting(browser, app, load=False) as other:
+        opened(other, link).button("Continue").click()
+        sign_in(other)
+        expect(history(other)).to_contain_text("Carried along")
+        assert other.tab.url == f"{app.url}/"
+
+
+def test_a_framed_page_signs_in_without_cookies(browser, app, model):
+    framing = f'<iframe src="{app.url}" width="1200" height="700"></iframe>'
+    with serving_page(lambda *_: (200, framing)) as port, browser.new_context() as context:
+        tab = context.new_page()
+        tab.goto(f"http://localhost:{port}")
+        frame = tab.frame_locator("iframe")
+        expect(frame.locator("#door input")).to_have_count(1)
+        frame.get_by_label("Password").fill("sesame")
+        frame.get_by_role("button", name="Sign in").click()
+        expect(frame.locator("#context-badge [data-tokens]")).to_be_visible()
+        context.clear_cookies()
+        frame.locator("#message textarea").fill("Hello")
+        frame.locator("#send").click()
+        expect(frame.locator("#chat")).to_contain_text("Hello from the stand-in")
+
+
+def test_after_a_restart_an_open_tab_goes_on_or_asks_for_the_new_password(browser, server, tmp_path):
+    with App(tmp_path, server, password="sesame") as app, visiting(browser, app, load=False) as page:
+        sign_in(opened(page, app.url))
+        app.stop()
+        app.start()
+        page.say("Still signed in")
+        app.stop()
+        app.environment["CHATBOT_PASSWORD"] = "another"
+        app.start()
+        page.submit("Typed before signing in")
+        expect(page.tab.locator("#door")).to_be_visible()
+        expect(page.box).to_have_value("Typed before signing in")
+        sign_in(page, "another")
+        expect(page.questions).to_have_count(2)
+        page.idle()
+        assert len(server.requests) == 2
+
+
+def test_the_owner_invites_tops_up_and_pauses_on_their_page(app, page):
+    tab = opened(page, command(app, "owner").stdout.strip()).tab
+    tab.get_by_label("Names").fill("<b>Grace</b>\n李雷")
+    tab.get_by_label("Daily budget for each").fill("2 CNY")
+    page.button("Make links").click()
+    expect(tab.locator("#links textarea")).to_have_value(re.compile(rf"李雷\t{app.url}/#invite\."))
+    assert tab.url == f"{app.url}/owner"
+
+    grace = tab.locator("details", has_text="<b>Grace</b>")
+    grace.locator("summary").click()
+    grace.get_by_label("Tokens or money").fill("1元")
+    page.button("Top up", grace).dblclick()
+    expect(grace).to_contain_text(re.compile(r"of ¥3(\.0+)? today"))
+    page.button("Pause", grace).click()
+    expect(grace).to_contain_text("paused")
+
+    page.button("Sign out").click()
+    expect(tab.locator("body")).not_to_contain_text("Grace")
+    tab.get_by_label("Owner's password").fill("only mine")
+    tab.keyboard.press("Enter")
+    expect(grace).to_be_visible()
