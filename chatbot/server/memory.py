@@ -23,6 +23,7 @@ class Memory:
         self._public = public
         self.held: Counter[str] = Counter()
         self.held_in_all = 0
+        self._outsized: Hold | None = None
         # Drops something that can be done without, this party's or (None) anyone's. False if nothing is left.
         self.reclaim: Callable[[str | None], bool] = lambda _: False
 
@@ -30,17 +31,15 @@ class Memory:
         wanted, public = hold.size + size, self._public()
         total = self._total * (1 if wanted <= SMALL_BYTES else LARGE_PART)
         share = total * (PARTY_PART if public else 1)
+        if wanted > share and public:
+            raise self.refusal(hold, "door.too_large", megabytes=round(share / MB))
         if wanted > share:
-            if public:
-                raise self.refusal(hold, "door.too_large", megabytes=round(share / MB))
-            # The owner's own large chat is served, but alone.
-            total = share = wanted + self._total * (1 - LARGE_PART)
-        while self.held[hold.party] + size > share:
-            if not self.reclaim(hold.party):
-                raise self.refusal(hold, "door.memory_visitor")
-        while self.held_in_all + size > total:
-            if not self.reclaim(None):
-                raise self.refusal(hold, "door.memory_app")
+            # The owner's own large chat is served beside everything else, but one at a time.
+            self._make_room(hold, None, lambda: hold is self._outsized or self._outside() <= SMALL_BYTES)
+            self._outsized = hold
+        else:
+            self._make_room(hold, hold.party, lambda: self.held[hold.party] + size <= share + self._outside())
+            self._make_room(hold, None, lambda: self.held_in_all + size <= total + self._outside())
         self.change(hold, size)
 
     def refusal(self, hold: "Hold", key: str, **values: object) -> OverloadError:
@@ -55,6 +54,14 @@ class Memory:
         self.held[hold.party] += size
         if not self.held[hold.party]:
             del self.held[hold.party]
+
+    def _make_room(self, hold: "Hold", party: str | None, fits: Callable[[], bool]) -> None:
+        while not fits():
+            if not self.reclaim(party):
+                raise self.refusal(hold, "door.memory_app" if party is None else "door.memory_visitor")
+
+    def _outside(self) -> int:
+        return self._outsized.size if self._outsized else 0
 
 
 class Hold:

@@ -26,7 +26,7 @@ def test_an_address_digest_is_keyed_shared_by_replicas_and_gone_with_its_day(cha
         chats.wait(chat.service.open_door())
     digest = identified(here).address
     assert digest == identified(there).address != Visitor.of("", ADDRESS).address
-    here.other(visitor=identified(here).visitor(new_id())).say("Hello")
+    here.other(visitor=identified(here).visitor(new_id())).send("Hello")
     assert rows(database_url, "SELECT address FROM sessions") == [(digest,)]
 
     class Tomorrow(datetime):

@@ -72,7 +72,7 @@ def test_whatever_callers_do_the_count_is_true_and_within_its_bounds(seed, monke
     asyncio.run(run())
 
 
-def test_the_owners_own_large_chat_is_served_but_alone():
+def test_the_owners_own_large_chat_is_served_one_at_a_time():
     memory = memory_of(100, public=False)
     Hold(memory, Caller()).grow(500 * MB)
     with pytest.raises(OverloadError):
