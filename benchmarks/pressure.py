@@ -36,7 +36,9 @@ class Pressure:
 
     def import_a_large_chat(self) -> str:
         roles = ("user", "assistant")
-        said = [{"role": roles[n % 2], "content": f"Message {n}, " + "text " * 31} for n in range(self.messages)]
+        said = [
+            {"role": roles[n % 2], "content": f"Message {n}, " + "text " * 31} for n in range(self.messages)
+        ]
         body = json.dumps(said)
         answer = self.http.post("/page/import", content=body, headers=_ids()).raise_for_status()
         self.session = json.loads(answer.text.splitlines()[-1])["session"]
@@ -62,7 +64,10 @@ class Pressure:
         """Half from the page and half from the API."""
         with ExitStack() as stack:
             for _ in range(10):
-                body, ids = '{"form": "json"}', "".join(f"{k}: {v}\r\n" for k, v in _ids(self.session).items())
+                body, ids = (
+                    '{"form": "json"}',
+                    "".join(f"{k}: {v}\r\n" for k, v in _ids(self.session).items()),
+                )
                 stack.enter_context(self._stalled(f"GET {self._post('export')}", "\r\n"))
                 page = f"{ids}Content-Length: {len(body)}\r\n\r\n{body}"
                 stack.enter_context(self._stalled("POST /page/export", page))
@@ -79,7 +84,9 @@ class Pressure:
     def drafts_on_eight_huge_files(self) -> str:
         sessions = [_ids() for _ in range(8)]
         for number, ids in enumerate(sessions):
-            text = "".join(f"Line {n} of file {number} is about item{n}.\n" for n in range(self.messages // 2))
+            text = "".join(
+                f"Line {n} of file {number} is about item{n}.\n" for n in range(self.messages // 2)
+            )
             self.http.post("/page/attach?name=a.txt", content=text, headers=ids).raise_for_status()
         with ThreadPoolExecutor(8) as threads:
             for ids in sessions:
@@ -95,7 +102,9 @@ class Pressure:
     def _post(self, endpoint: str, session: str = "") -> str:
         """Gives the path of its answer."""
         path = f"/gradio_api/call/{endpoint}"
-        return f"{path}/{self.http.post(path, json={'data': [session or self.session]}).json().get('event_id')}"
+        return (
+            f"{path}/{self.http.post(path, json={'data': [session or self.session]}).json().get('event_id')}"
+        )
 
     @contextmanager
     def _stalled(self, line: str, rest: str):  # type: ignore[no-untyped-def]
@@ -137,7 +146,7 @@ def main() -> None:
             Path(f"/proc/{pid}/clear_refs").write_text("5")  # starts the peak afresh
             outcome = getattr(pressure, name)()
             http.get("/health").raise_for_status()
-            sizes = " | ".join(str(_megabytes(pid, field)) for field in ("VmHWM", "VmRSS", "VmData"))
+            sizes = " | ".join(str(_megabytes(pid, field)) for field in ("VmHWM", "VmRSS"))
             print(f"| {name.replace('_', ' ')} | {sizes} | {outcome} |", flush=True)
             if "Traceback" in app.log:
                 sys.exit(app.log)

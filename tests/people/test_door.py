@@ -20,7 +20,9 @@ def identified(chat, *shown):
     return chat.chats.wait(chat.service.identify(shown, ADDRESS, {}))
 
 
-def test_an_address_digest_is_keyed_shared_by_replicas_and_gone_with_its_day(chats, database_url, monkeypatch):
+def test_an_address_digest_is_keyed_shared_by_replicas_and_gone_with_its_day(
+    chats, database_url, monkeypatch
+):
     here, there = (chats(database_url=database_url, public=True) for _ in range(2))
     for chat in (here, there):
         chats.wait(chat.service.open_door())
@@ -46,7 +48,9 @@ def test_an_address_digest_is_keyed_shared_by_replicas_and_gone_with_its_day(cha
 
 def test_a_link_to_another_device_expires(chats, database_url, monkeypatch):
     chat = chats(database_url=database_url)
-    device = chats.wait(chat.service.follow_link(chats.wait(chat.service.carry_link(Caller(), chat.visitor.id))))
+    device = chats.wait(
+        chat.service.follow_link(chats.wait(chat.service.carry_link(Caller(), chat.visitor.id)))
+    )
     assert identified(chat, device).visitor(new_id()).id == chat.visitor.id
     monkeypatch.setitem(secrets.SECONDS, "carry", -1)
     with pytest.raises(ChatError, match="expired"):

@@ -126,6 +126,10 @@ def test_a_class_shares_two_replicas_and_every_figure_agrees(database_servers, t
     statuses = Counter(call[0] for call in calls)
     assert len(calls) == len(server.requests) == PEOPLE * ROUNDS - len(lesson.refusals)
     assert statuses.keys() == {"done", "stopped", "cut"} and statuses["cut"] == PEOPLE // 2
-    billed = [(each.body["model"], each.input_tokens, each.output_tokens) for each in server.requests if each.completed]
+    billed = [
+        (each.body["model"], each.input_tokens, each.output_tokens)
+        for each in server.requests
+        if each.completed
+    ]
     assert Counter(tuple(call[1:]) for call in calls if call[0] == "done") == Counter(billed)
     assert {model for model, *_ in billed} == set(MODELS)

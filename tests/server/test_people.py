@@ -77,7 +77,12 @@ def test_the_command_prints_links_that_need_no_password_and_are_stored_only_hash
 
 @pytest.mark.parametrize(
     ("names", "daily", "said"),
-    [("", "", "at least one"), ("a\x1bb", "", "printable"), ("Twin\ntwin", "", "already"), ("Bo", "-5", "whole")],
+    [
+        ("", "", "at least one"),
+        ("a\x1bb", "", "printable"),
+        ("Twin\ntwin", "", "already"),
+        ("Bo", "-5", "whole"),
+    ],
 )
 def test_a_bad_invite_invites_nobody(owner, names, daily, said):
     before = owner.view().count("data-person")

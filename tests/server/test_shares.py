@@ -169,7 +169,9 @@ def test_stalled_downloads_use_up_only_their_own_share(app, http):
         connections.append(socket.socket())
         connections[-1].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4_096)
         connections[-1].connect(("127.0.0.1", app.port))
-        connections[-1].sendall(f"GET {posted(http, 'history', session)} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
+        connections[-1].sendall(
+            f"GET {posted(http, 'history', session)} HTTP/1.1\r\nHost: a\r\n\r\n".encode()
+        )
         seen = b""
         while b"event: complete" not in seen and b'"}' not in seen:
             seen += connections[-1].recv(1_000)

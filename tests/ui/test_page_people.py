@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.apps import App
 from tests.support.hub import serving as serving_page
-from tests.support.pages import PHONE, Page, expect, serving, visiting
+from tests.support.pages import PHONE, expect, serving, visiting
 from tests.support.people import Owner, command
 
 app, model, _ = serving(public="true", password="sesame", owner_password="only mine")
