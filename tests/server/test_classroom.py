@@ -1,4 +1,4 @@
-"""Thirty invited visitors on one address, two models, two replicas on PostgreSQL, with Stops and a kill -9."""
+"""Thirty invited visitors on one address, two models, two replicas on PostgreSQL, Stops and a kill -9."""
 
 import json
 import re
