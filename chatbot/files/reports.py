@@ -24,10 +24,8 @@ _USAGE_FIELDS = (
     "currency",
     "first_token_seconds",
     "seconds",
-    "written_tokens",
-    "held_tokens",
-    "held_cost",
 )
+_AFTER_TOTAL = ("written_tokens", "held_tokens", "held_cost")  # so that the earlier columns keep their places
 
 
 def iso_time(moment: float) -> str:
@@ -47,12 +45,16 @@ def markdown(title: str, branch: Iterable[Message], language: Language) -> Itera
 
 def usage_csv(calls: Iterable[Call]) -> Iterator[str]:
     """With a byte-order mark, without which Excel misreads Chinese."""
-    yield "\ufeff" + _row(["time_utc", *_USAGE_FIELDS, "total_tokens"])
+    yield "\ufeff" + _row(["time_utc", *_USAGE_FIELDS, "total_tokens", *_AFTER_TOTAL])
     total = 0
     for call in calls:
         total += call.input_tokens + call.output_tokens
         time = datetime.fromtimestamp(call.started, UTC).strftime("%Y-%m-%d %H:%M:%S")
-        yield _row([time, *(csv_cell(getattr(call, name)) for name in _USAGE_FIELDS), total])
+        yield _row([time, *_cells(call, _USAGE_FIELDS), total, *_cells(call, _AFTER_TOTAL)])
+
+
+def _cells(call: Call, names: Iterable[str]) -> list[object]:
+    return [csv_cell(getattr(call, name)) for name in names]
 
 
 def _row(cells: list[object]) -> str:

@@ -55,7 +55,7 @@ def test_the_cells_of_a_table_stay_apart():
 
 def test_bold_made_by_overprinting_is_read_once():
     page = at(20, 300, "(Hall fill 1100)") + "".join(at(20 + n, 200 - 9 * n, f"({n})") for n in range(8))
-    assert text_of("a.pdf", pdf_of(page + at(20.2, 300, "(Hall fill 1100)"))) == text_of(
+    assert text_of("a.pdf", pdf_of(page + at(20.5, 300.4, "(Hall fill 1100)"))) == text_of(
         "a.pdf", pdf_of(page)
     )
     assert text_of("a.pdf", pdf_of(page)).startswith("Hall fill 1100")

@@ -87,6 +87,7 @@ def test_the_csv_opens_in_excel_and_runs_nothing(chats, server):
     data = exported(chat, "csv")
     assert data.startswith(b"\xef\xbb\xbf") and b"\r\n" in data
     rows = list(csv.DictReader(io.StringIO(data.decode("utf-8-sig"))))
+    assert list(rows[0]).index("total_tokens") == 16
     assert rows[0]["model"] == "'=cmd|'/c calc'!A1,@x +模型"
     assert (rows[0]["cost"], rows[1]["total_tokens"]) == ("", str(server.billed))
 

@@ -11,7 +11,7 @@ import pypdfium2.raw as pdfium
 from chatbot.files.readers.reading import Reading, Unreadable, joined
 
 _MOST_UNKNOWN = 0.25  # of a page's characters
-_SAME_PLACE = 0.12  # of a character's width
+_SAME_PLACE = 0.08  # of a line's height
 _LINE_END_HYPHEN = "\x02"
 
 
@@ -65,7 +65,7 @@ def _drawn_once(layer: Any) -> list[tuple[int, str]]:
         character = chr(pdfium.FPDFText_GetUnicode(layer, index))
         pdfium.FPDFText_GetLooseCharBox(layer, index, box)
         left, bottom, width = box.left, box.bottom, box.right - box.left
-        near = width * _SAME_PLACE
+        near = min(width / 2, (box.top - bottom) * _SAME_PLACE)
         if not character.isspace():
             if space and abs(left - space[0]) < near and abs(bottom - space[1]) < width:
                 kept.pop()
