@@ -46,6 +46,11 @@ def test_a_pdf_in_chinese_or_japanese(text, codec, encoding, ordering):
     assert text_of("a.pdf", data) == text
 
 
+def test_a_space_that_is_printed_over_is_not_read():
+    page = "BT /F 12 Tf 20 300 Td [<d0d5> <20> 1000 <c3fb> <20> <c4ea>] TJ ET"
+    assert text_of("a.pdf", pdf_of(page, font=cid_font("/GBK-EUC-H", "GB1"))) == "姓名 年"
+
+
 def test_the_cells_of_a_table_stay_apart():
     cells = at(20, 300, "(0)") + at(60, 300, "(1,491)") + at(120, 300, "(2,315)")
     assert text_of("a.pdf", pdf_of(cells)) == "0 1,491 2,315"

@@ -67,7 +67,7 @@ def _drawn_once(layer: Any) -> list[tuple[int, str]]:
         left, bottom, width = box.left, box.bottom, box.right - box.left
         near = min(width / 2, (box.top - bottom) * _SAME_PLACE)
         if not character.isspace():
-            if space and abs(left - space[0]) < near and abs(bottom - space[1]) < width:
+            if space and not character.isascii() and _is_over(space, left, bottom):
                 kept.pop()
             line = round(bottom)
             others = (place for at in (line - 1, line, line + 1) for place in places.get((character, at), ()))
@@ -76,9 +76,15 @@ def _drawn_once(layer: Any) -> list[tuple[int, str]]:
                 space = None
                 continue
             places.setdefault((character, line), []).append((left, bottom))
-        space = (left, bottom) if character == " " and width > 0 else None
+        space = (left, bottom, box.right) if character == " " and width > 0 else None
         kept.append((index, character))
     return kept
+
+
+def _is_over(space: tuple[float, float, float], left: float, bottom: float) -> bool:
+    """Some Chinese typesetters print a space after each character, and then step back over it."""
+    start, base, end = space
+    return abs(left - start) < (end - start) / 2 and abs(bottom - base) < end - start
 
 
 def _form_values(document: pypdfium2.PdfDocument, page: pypdfium2.PdfPage) -> Iterator[str]:
