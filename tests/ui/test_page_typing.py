@@ -140,7 +140,7 @@ def test_the_focus_returns_to_the_box(page, model):
     expect(page.box).to_be_focused()
     page.button("Retry").press("Enter")
     page.shows(DEFAULT_TEXT)
-    assert page.tab.evaluate("document.activeElement !== document.body")
+    expect(page.box).to_be_focused()
 
 
 def test_a_question_stopped_before_any_reply_is_marked(page, model):

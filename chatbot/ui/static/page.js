@@ -100,16 +100,27 @@ window.meteredChat = (() => {
     }
   }
 
-  document.addEventListener("click", async ({ target, detail }) => {
+  // With a keyboard, a control that is redrawn away must leave the focus somewhere near.
+  let focusWatcher;
+  function keepFocus(control) {
+    const inPanel = control.closest("#panel");
+    focusWatcher?.disconnect();
+    focusWatcher = new MutationObserver(() => {
+      if (document.activeElement === control) return;
+      focusWatcher.disconnect();
+      if (document.activeElement === document.body && !control.isConnected) (inPanel ? $("#panel [role=tabpanel]") : gradioParts.messageBox()).focus();
+    });
+    focusWatcher.observe($("#layout"), { childList: true, subtree: true });
+  }
+
+  document.addEventListener("click", ({ target, detail }) => {
     const control = target.closest("[data-act], #chat button[class*=mc-do-]");
     if (!control) return;
     const [, action = control.dataset.act, value = control.dataset.value] = /mc-do-(\w+)-(\d+)/.exec(control.className) ?? [];
     // The second click of a double one would land on whatever has taken the control's place. Arrows are for stepping.
     if (detail > 1 && !control.matches(".mc-previous_version, .mc-next_version")) return;
-    const inPanel = control.closest("#panel");
-    await run(action, value, control);
-    // With a keyboard, a control that has gone must leave the focus somewhere.
-    if (!detail && document.activeElement === document.body) (inPanel ? $("#panel [role=tab][tabindex='0']") : gradioParts.messageBox()).focus();
+    if (!detail) keepFocus(control);
+    run(action, value, control);
   });
 
   let newest = 0;

@@ -121,8 +121,9 @@
         form.querySelector("[data-focus]")?.select();
       }
       for (const time of element.querySelectorAll("time")) {
-        const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
-        time.textContent = new Date(time.dateTime).toLocaleString(state().language, style);
+        const moment = new Date(time.dateTime);
+        const rest = moment.getFullYear() === new Date().getFullYear() ? { hour: "2-digit", minute: "2-digit" } : { year: "numeric" };
+        time.textContent = moment.toLocaleString(state().language, { month: "short", day: "numeric", ...rest });
       }
       tell("panel", panel, element);
     });
