@@ -64,7 +64,9 @@ class FirefoxPage:
         self.until(into, lambda field: field.send_keys(*keys) or True)
 
     def fill(self, text, into="#message textarea"):
-        self.type(Keys.CONTROL, "a", Keys.NULL, text, into=into)
+        self.type(Keys.CONTROL, "a", into=into)
+        self.type(text, into=into)
+        self.holds(text, into)
 
     def send(self, text):
         self.fill(text)
@@ -86,5 +88,5 @@ class FirefoxPage:
         self.type(str(path), into=f"#{control} input")
 
     def in_view(self, selector):
-        box = "const box = arguments[0].getBoundingClientRect(); return box.top >= 0 && box.bottom <= innerHeight"
+        box = "const b = arguments[0].getBoundingClientRect(); return b.top >= 0 && b.bottom <= innerHeight"
         self.until(selector, lambda part: self.driver.execute_script(box, part))
