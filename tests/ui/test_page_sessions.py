@@ -200,7 +200,7 @@ def test_a_small_file_is_counted_then_sent(page, model):
 def test_a_large_file_is_indexed_and_a_bad_one_refused(page, model):
     page.allow(REFUSED)
     page.choose("attach", "photo.png", b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 8)
-    expect(page.notice).to_contain_text("photo.png is a binary file")
+    expect(page.notice).to_contain_text("photo.png is damaged")
     page.choose("attach", "book.txt", "Nothing much happens here.\n" * 20_000 + "The walrus is called Bob.")
     expect(page.tray).to_contain_text("indexed for recall")
     expect(page.tray).to_contain_text("Tools are on")
@@ -214,7 +214,7 @@ def test_a_large_file_is_indexed_and_a_bad_one_refused(page, model):
 def test_an_import_opens_each_time_and_a_bad_one_changes_nothing(page):
     page.allow(REFUSED)
     page.start_from(turns(2))
-    page.start_from(turns(2))
+    page.start_from(turns(3))
     opened = page.session
     page.choose("import", "bad.json", json.dumps([*turns(1), {"role": "wizard", "content": "x"}]))
     expect(page.notice).to_contain_text('Entry 3 has the role "wizard"')
