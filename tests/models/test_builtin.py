@@ -19,6 +19,8 @@ from chatbot.errors import ChatError
 from chatbot.models import download
 from chatbot.models.base import to_openai
 from chatbot.models.built_in import BUILT_IN_MODELS
+from chatbot.service import Service
+from tests.support import tiny_qwen
 from tests.support.apps import ROOT
 from tests.support.needs import lacking
 from tests.support.providers import TOOL, ask, provider_with, stream, until
@@ -111,6 +113,32 @@ def test_a_call_that_the_model_writes_comes_out_as_a_tool_call(folder, tmp_path)
         ("calculate", {"sum": "6*7"})
     ]
     assert "tool_call" not in result.text
+
+
+def test_qwen3s_architecture_and_template_run_with_thinking_on_and_off(chats, folder, tmp_path):
+    model = tiny_qwen.write(tmp_path / "Qwen3-tiny", folder)
+    chat = chats(provider="local", base_url=None, model=str(model), max_reply_tokens=6)
+    for thinking, tools in ((False, False), (True, False), (False, True), (True, True)):
+        chat.do(Service.set_options, {"thinking": thinking, "tools": tools})
+        assert chat.send("你好, what is 2+2?").error is None
+        call = chat.now.calls[-1]
+        assert (call.source, call.input_tokens) == ("billed", call.counted_input)
+        assert call.output_tokens == (12 if thinking else 6)
+    # So the bills show that the engine was told: with thinking off, the template adds an empty think block.
+    counter = chat.now.config.counter
+    assert counter.overhead(["user"], (), False) > counter.overhead(["user"], (), True)
+
+
+@pytest.mark.parametrize("broken", ["model.safetensors", "config.json"])
+def test_the_second_model_takes_over_when_the_first_cannot_be_loaded(
+    chats, folder, tmp_path, monkeypatch, broken
+):
+    first, second = (tiny_qwen.write(tmp_path / name, folder) for name in ("first", "second"))
+    (first / broken).write_text("{}")
+    monkeypatch.setattr("chatbot.models.built_in.BUILT_IN_MODELS", (str(first), str(second)))
+    chat = chats(provider="local", base_url=None, max_reply_tokens=4)
+    assert chat.send("Hi").error is None
+    assert (chat.now.calls[0].model, chat.service.info().status.state) == ("second", "ready")
 
 
 def test_a_cancel_frees_the_engine(real):
