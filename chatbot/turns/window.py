@@ -110,8 +110,12 @@ class WatchingMeter(Meter):
         plain = Bill.of(request, usage["input_tokens"], cached, usage["output_tokens"])
         bill = plain.after(before, habits)
         window = self._servers.profile(name).server_window
-        if window and not request.config.counter.exact and window * cuts.FULL <= bill.billed <= window:
-            # We counted low, so the bill is no shorter than expected, but it fills the window.
+        if (
+            window
+            and not request.config.exact
+            and max(window * cuts.FULL, request.config.limit + 1) <= bill.billed <= window
+        ):
+            # We counted low, so the bill is no shorter than expected, but it fills the server's window.
             raise PromptCutError(max(request.predicted, window + 1), bill.billed, window, output)
         if cuts.is_short(request, bill, before, habits):
             sent = max(request.counted, round(bill.billed + bill.shortfall(habits)))

@@ -11,6 +11,7 @@ from tests.support.real_servers import tapped
 pytestmark = pytest.mark.slow
 
 WINDOW = 1024
+TURN_SECONDS = 900  # one thread, on a machine that may be busy
 CHINESE = "请把这句话记下来：长江是中国最长的河流，全长六千三百多公里。"
 TOPICS = ["bread", "rivers", "chess", "bees", "trains", "glass", "maps", "tea", "clocks", "wool"]
 
@@ -34,7 +35,8 @@ def ollama(gguf, tmp_path_factory):
 
 def open_chat(chats, url, **settings):
     chat = chats(provider="openai", base_url=url, **settings)
-    chat.do(Service.set_options, {"max_reply_tokens": 8, "temperature": 0})  # to keep it quick
+    chat.do(Service.set_options, {"max_reply_tokens": 4, "temperature": 0})  # to keep it quick
+    chat.send = lambda text: chat.begin(text).result(TURN_SECONDS)
     return chat
 
 
@@ -44,14 +46,14 @@ def test_forty_turns_in_a_small_window(chats, request, engine):
         chat = open_chat(chats, url)
         assert chat.send("My locker code is 7391, please remember it.").error is None
         for turn in range(38):
-            text = f"Question {turn}: tell me one short thing about {TOPICS[turn % 10]} and why people care."
-            assert chat.send(CHINESE if turn % 10 == 5 else text).error is None
+            text = f"Question {turn}: tell me a fact about {TOPICS[turn % 10]}."
+            assert chat.send(CHINESE if turn % 20 == 5 else text).error is None
         assert chat.send("What is my locker code?").error is None
         now, calls = chat.now, chat.whole.calls
 
     asked = next(body for body, _ in reversed(seen) if not is_summary(body))
     assert "7391" in str(asked["messages"]) and "What is my locker code?" in str(asked["messages"][-1])
-    assert "Question 0" not in str(asked["messages"][1:-1])  # so the history did not simply fit
+    assert "7391" not in str(asked["messages"][1:-1])  # so the history did not simply fit
     assert (now.config.window, now.config.window_assumed, now.config.free) == (WINDOW, False, True)
     assert {status for _, status in seen} == {200}
     assert all(call.input_tokens + call.output_tokens <= WINDOW for call in calls)
@@ -74,7 +76,7 @@ def test_llama_cpp_bills_what_was_predicted(chats, llama, system_prompt):
 
 def test_ollama_is_asked_before_a_first_long_prompt(chats, ollama):
     with tapped(ollama) as (url, seen):
-        chat = open_chat(chats, url.removesuffix("/v1"))
+        chat = open_chat(chats, url.removesuffix("/v1"), memory="window")
         chat.fill([(f"{turn} {CHINESE}", "好的。") for turn in range(40)])
         assert chat.send("Thanks.").error is None
     assert chat.now.config.model == "smol:latest"

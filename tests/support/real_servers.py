@@ -35,22 +35,10 @@ def make_gguf(target):
 
 
 @contextmanager
-def llama_cpp(gguf, window, *options):
+def llama_cpp(gguf, window):
     port = _free_port()
-    command = [
-        _program("llama-server"),
-        "-m",
-        gguf,
-        "-c",
-        window,
-        "-np",
-        1,
-        "-t",
-        1,
-        "--port",
-        port,
-        *options,
-    ]
+    options = ["-c", window, "-np", 1, "-t", 1, "--port", port, "--flash-attn", "off"]  # it is slow on a CPU
+    command = [_program("llama-server"), "-m", gguf, *options]
     with _running(command, os.environ, f"http://127.0.0.1:{port}/health"):
         yield f"http://127.0.0.1:{port}"
 
