@@ -16,13 +16,13 @@ from typing import Any
 
 import psutil
 
-from benchmarks.apps import HERE, versions
+from benchmarks.apps import HERE, RELEASE, versions
 from benchmarks.model import Model
 from benchmarks.report import Run
 
-MEASURES = ["start", "browser", "load", "draft", "memory", "jobs", "reports", "spend"]
+MEASURES = ["start", "browser", "network", "load", "draft", "memory", "jobs", "reports", "transfer", "spend"]
 APPS = ["ours", "chainlit", "chatinterface", "recipe"]
-WITH_PEERS = {"start", "browser", "load", "memory"}
+WITH_PEERS = {"start", "browser", "network", "load", "memory"}
 OPEN_FILES = 10_000  # a visitor takes three connections
 
 
@@ -30,16 +30,17 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("measures", nargs="*", metavar="MEASURE", help=f"{', '.join(MEASURES)} (the default), or soak")
-    add("--apps", default=",".join(APPS), help="default %(default)s")
+    add("--apps", default=",".join(APPS), help=f"default %(default)s; {RELEASE} is our first release")
     add("--open-webui", action="store_true", help="add Open WebUI, a large install")
     add("--quick", action="store_true", help="fewer repeats and smaller sizes")
-    add("--only", default="", help="some cases: turns (browser), page or api (load), job names (jobs)")
-    add("--n", type=int, help="load: this many visitors, with no search")
-    add("--minutes", type=float, default=10, help="soak: default %(default)s")
+    add("--brief", action="store_true", help="only the figures that have a target")
+    add("--only", default="", help="some cases: turns (browser), ways in (load), job names (jobs)")
+    add("--n", type=int, nargs="+", help="load: these numbers of visitors, with no search")
+    add("--minutes", type=float, help="of the soak (default 10), or idle in network (default 2)")
     given = parser.parse_args()
     given.measures = given.measures or MEASURES
     given.apps = list(dict.fromkeys(given.apps.split(",") + ["openwebui"] * given.open_webui))
-    if unknown := ({*given.measures} - {*MEASURES, "soak"}) | ({*given.apps} - {*APPS, "openwebui"}):
+    if unknown := ({*given.measures} - {*MEASURES, "soak"}) | ({*given.apps} - {*APPS, "openwebui", RELEASE}):
         parser.error(f"unknown: {', '.join(sorted(unknown))}")
     return given
 
@@ -76,7 +77,7 @@ def main() -> None:
         began = time.monotonic()
         try:
             with Model() as model:
-                run = Run(model, given.apps, given.quick, given.n, given.minutes, given.only)
+                run = Run(model, given.apps, given.quick, given.n, given.minutes, given.only, given.brief)
                 tables = asyncio.run(import_module(f"benchmarks.{name}").measure(run))
         except Exception:  # the other measures are still worth their minutes
             traceback.print_exc()

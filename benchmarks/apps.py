@@ -19,6 +19,7 @@ from tests.support.apps import App
 
 HERE = Path(__file__).parent
 START_SECONDS = 180
+RELEASE, RELEASE_COMMIT = "release", "2b9124c"  # our first, run from the history with today's libraries
 PACKAGES = {
     "chainlit": ["chainlit", "openai"],
     "chatinterface": ["gradio", "openai"],
@@ -62,14 +63,24 @@ class Server(App):
 
 @contextmanager
 def running(name: str, model: Model, history: Sequence[Any] = (), **settings: Any) -> Iterator[Server]:
-    """`settings` are ours. A peer with no store of its own opens every chat with `history`."""
+    """`settings` are ours, except names in capitals. A peer with no store opens every chat with `history`."""
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
-        server = Server(folder, model, **settings) if name == "ours" else _peer(name, model, folder, history)
+        if name == "ours":
+            server = Server(folder, model, **{"recall_by_meaning": None} | settings)  # tests turn it off
+        else:
+            server = _release(model, folder) if name == RELEASE else _peer(name, model, folder, history)
+        server.environment |= {name: str(value) for name, value in settings.items() if name.isupper()}
         server.start()
         try:
             yield server
         finally:
             server.kill()
+
+
+def _release(model: Model, folder: str) -> Server:
+    files = subprocess.check_output(["git", "archive", RELEASE_COMMIT, "app.py", "chatbot"], cwd=HERE.parent)
+    subprocess.run(["tar", "x"], input=files, cwd=folder, check=True)
+    return Server(folder, model, [sys.executable, "app.py"], recall_by_meaning=None)
 
 
 def _peer(name: str, model: Model, folder: str, history: Sequence[Any]) -> Server:
@@ -106,7 +117,7 @@ def _peer(name: str, model: Model, folder: str, history: Sequence[Any]) -> Serve
 
 
 def versions(name: str) -> dict[str, str]:
-    ours = name == "ours"
+    ours = name in ("ours", RELEASE)
     python = sys.executable if ours else _installed(name) / "python"
     packages = ["gradio", "langchain-core"] if ours else PACKAGES[name]
     return dict(zip(packages, _metadata(python, f"map(version, {packages})"), strict=True))

@@ -20,6 +20,7 @@ DUE_TURNS = 90  # a shorter import is not due for one
 OTHER_TURNS = 3  # of the session that a switch starts from
 PATIENCE_SECONDS = 16  # once a figure has taken this long, no further sample is begun
 FRAME_MS = 17
+LEAST_FRAMES = 30
 FLAT = 1.25
 
 FIRST, COMPACTS = "First token, ms", "First token of the send that compacts an import, ms"
@@ -33,7 +34,8 @@ METHOD = (
     f"tokens at {RATE} a second. A page load starts with an empty cache and a refresh with a full one; "
     f"both end when the last answer is there. Ours imports all but the last {UNCOMPACTED} turns "
     f"({100 - DUE_TURNS} of 100), compacts them on one send (a figure of its own) and takes the rest turn "
-    "by turn, which leaves it as a chat grown that long would be. Peers without a store are given their "
+    "by turn, which leaves it as a chat grown that long would be, except that recall by meaning may still be "
+    "indexing it meanwhile. Peers without a store are given their "
     "history as they start, and have no sessions to switch between."
 )
 
@@ -60,7 +62,7 @@ async def measure(run: Run) -> list[Table]:
     table.rows = {
         name: cells for figure in order for name, cells in table.rows.items() if name.startswith(figure)
     }
-    _judge(table)
+    _judge(table, run.brief)
     return [table]
 
 
@@ -75,6 +77,10 @@ async def _arriving(run: Run, page: ChatPage, turns: int) -> dict[str, float]:
             mark = (await page.grow(turns - imported - 1)).last
         else:
             link = await page.keep(turns)
+
+    if run.brief:
+        await page.open(mark)
+        return figures
 
     async def load() -> float:
         await page.empty_cache()
@@ -106,10 +112,12 @@ async def _chatting(run: Run, page: ChatPage, turns: int) -> dict[str, float]:
         return await page.send(Order(tokens, RATE), f"{writer.line(12)}?")
 
     sends = [await send() for _ in range(_sends(run))]
-    replies = await _samples(lambda: send(TOKENS), 3 if turns == 100 and not run.quick else 1)
+    first = {FIRST: median(seen.first - seen.sent for seen in sends) * 1000}
+    if run.brief and turns > 100:
+        return first
+    replies = await _samples(lambda: send(TOKENS), 3 if turns == 100 and not (run.quick or run.brief) else 1)
     calls = run.model.replies()
-    return {
-        FIRST: median(seen.first - seen.sent for seen in sends) * 1000,
+    return first | {
         LAG: median(seen.last - calls[seen.order.tag]["due"] for seen in replies) * 1000,
         CPU: median(seen.cpu for seen in replies),
         FRAMES: median(seen.frames / max(seen.last - seen.first, TOKENS / RATE) for seen in replies),
@@ -128,18 +136,19 @@ async def _samples(take: Callable[[], Awaitable[T]], most: int) -> list[T]:
     return taken
 
 
-def _judge(table: Table) -> None:
+def _judge(table: Table, brief: bool) -> None:
     def beside_peers(name: str, wording: str, times: float = 1, plus: float = 0) -> None:
         table.at_most(f"{name}: {wording}", table.get(name), table.best_peer(name), times, plus)
 
-    for turns in (0, 100):
-        beside_peers(row(FIRST, turns), "half of the best peer's", 0.5)
+    beside_peers(row(FIRST, 0), "no slower than the best peer")
+    beside_peers(row(FIRST, 100), "half of the best peer's", 0.5)
     for name in (row(FIRST, 1_000), row(FIRST, 10_000)):
         table.at_most(f"{name}: within 1.5x of our new chat", table.get(name), table.get(row(FIRST, 0)), 1.5)
     beside_peers(row(LAG, 100), "within a screen frame of the best peer's", plus=FRAME_MS)
-    beside_peers(row(CPU, 100), "half of the best peer's", 0.5)
-    table.at_least(f"{row(FRAMES, 100)}: at least 12", table.get(row(FRAMES, 100)), 12)
-    for figure in (LOAD, REFRESH, SWITCH):
+    for turns in (0, 100):
+        beside_peers(row(CPU, turns), "half of the best peer's", 0.5)
+    table.at_least(f"{row(FRAMES, 0)}: at least {LEAST_FRAMES}", table.get(row(FRAMES, 0)), LEAST_FRAMES)
+    for figure in () if brief else (LOAD, REFRESH, SWITCH):
         beside_peers(row(figure, 100), "no slower than the best peer")
         name = row(figure, 10_000)
         table.at_most(

@@ -15,6 +15,7 @@ from benchmarks.model import Order
 from tests.support.apps import Refused, new_id
 
 REQUEST_SECONDS = 300
+INDEX_SECONDS = 3_600
 
 
 @dataclass
@@ -89,6 +90,12 @@ class Caller:
         """One of our endpoints, on this session."""
         return (await self.call(name, *data, self.session_id))[0]
 
+    async def indexed(self) -> None:
+        """Wait until recall by meaning has caught up with this session."""
+        async with asyncio.timeout(INDEX_SECONDS):
+            while (await self.api("snapshot"))["indexing"]:  # noqa: ASYNC110
+                await asyncio.sleep(0.2)
+
     async def say(self, text: str) -> None:
         await self.api("chat", text)
 
@@ -153,49 +160,3 @@ class Tab(Caller):
 
     async def _event(self, name: str, **event: object) -> list[Any]:
         return await self.call(name, None, {"visitor": self.visitor, "session": self.session_id}, event=event)
-
-
-class ChainlitTab:
-    """Chainlit's page: Socket.IO over a WebSocket."""
-
-    def __init__(self, site: Site, last_shown: str = "task_end") -> None:
-        self._site = site
-        self._last_shown = last_shown
-        self._on_frame: Callable[[str], object] = lambda _: None
-        self._frames: asyncio.Task[None] | None = None
-        self._wanted, self._found = "", asyncio.Event()
-
-    async def open(self) -> None:
-        self._socket = await self._site.http.ws_connect("/ws/socket.io/?EIO=4&transport=websocket")
-        await self._socket.receive()
-        self._frames = asyncio.create_task(self._read())
-        await self._exchange("40" + json.dumps({"sessionId": new_id(), "clientType": "webapp"}), '40{"sid"')
-        await self._exchange('42["connection_successful"]', self._last_shown)
-
-    def close(self) -> None:
-        if self._frames:
-            self._frames.cancel()
-
-    async def send(self, order: Order) -> Timing:
-        timing = Timing(order, time.time())
-        self._on_frame = timing.see
-        message = {"id": new_id(), "name": "User", "type": "user_message", "output": order.ask()}
-        event = ["client_message", {"message": message | {"createdAt": None}, "fileReferences": []}]
-        await self._exchange("42" + json.dumps(event), order.last)
-        return timing.whole()
-
-    async def _exchange(self, packet: str, wanted: str) -> None:
-        self._wanted = wanted
-        self._found.clear()
-        await self._socket.send_str(packet)
-        await asyncio.wait_for(self._found.wait(), REQUEST_SECONDS)
-
-    async def _read(self) -> None:
-        async with self._socket:
-            async for frame in self._socket:
-                if frame.data == "2":
-                    await self._socket.send_str("3")
-                self._on_frame(frame.data)
-                if self._wanted in frame.data:
-                    self._found.set()
-        self._found.set()

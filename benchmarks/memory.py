@@ -3,22 +3,26 @@
 import asyncio
 from collections.abc import Iterator
 
-from benchmarks.apps import Server, running
-from benchmarks.clients import Site, Tab, connected
+from benchmarks.apps import RELEASE, Server, running
+from benchmarks.clients import Caller, Site, Tab, connected
 from benchmarks.model import Order
 from benchmarks.pages import chromium, visiting
 from benchmarks.report import Run, Table
+from benchmarks.texts import Writer
 
 AT_ONCE = 16
 FLAT = 1.1
-ROW = "After one chat, MB"
+ENCODER_MB = 250
+RECALLED_TURNS = 30
+ROW, ENCODER = "After one chat, MB", "Once the encoder is loaded, MB"
 
 
 async def measure(run: Run) -> list[Table]:
     sessions = 1_000 if run.quick else 10_000
     table = Table(
         "Server memory",
-        "Resident memory with a hosted model, after three turns in a browser. Then each of "
+        "Resident memory with a hosted model, after three turns in a browser, and after a chat of "
+        f"{RECALLED_TURNS} turns has been compacted and indexed by meaning. Then each of "
         f"{sessions:,} new visitors sends one message through the page's event, in a new Gradio session, and "
         "leaves. Caches fill at first, so flat means that the second half adds at most a tenth.",
     )
@@ -31,12 +35,27 @@ async def measure(run: Run) -> list[Table]:
                         await page.send(Order(200))
                 table.put(ROW, app, server.megabytes)
                 if app == "ours":
-                    await _many(server, sessions, table)
-    table.at_most("Within 1.25x of the recipe's", table.get(ROW), table.get(ROW, "recipe"), 1.25)
+                    await load_encoder(server)
+                    table.put(ENCODER, app, server.megabytes)
+                    if not run.brief:
+                        await _many(server, sessions, table)
+    table.at_most("No more than the first release", table.get(ROW), table.get(ROW, RELEASE))
+    table.at_most(
+        f"The encoder adds at most {ENCODER_MB} MB", table.get(ENCODER), table.get(ROW), plus=ENCODER_MB
+    )
     table.at_most(
         f"Flat over {sessions:,} sessions", table.get(_row(sessions)), table.get(_row(sessions // 2)), FLAT
     )
     return [table]
+
+
+async def load_encoder(server: Server) -> None:
+    async with connected(server.url) as site:
+        caller = Caller(site)
+        await caller.api("import_history", Writer().history(RECALLED_TURNS))
+        await caller.api("compact")
+        await caller.indexed()
+    assert "by words alone" not in server.log, server.log
 
 
 async def _many(server: Server, sessions: int, table: Table) -> None:

@@ -70,9 +70,13 @@ class Model:
         command = [sys.executable, "-m", "benchmarks.model"]
         self.process = subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
         assert self.process.stdout
-        self.origin = f"http://127.0.0.1:{int(self.process.stdout.readline())}"
-        self.url = f"{self.origin}/v1"
+        self.port = int(self.process.stdout.readline())
+        self.origin = f"http://127.0.0.1:{self.port}"
         return self
+
+    @property
+    def url(self) -> str:
+        return f"{self.origin}/v1"
 
     def __exit__(self, *_: object) -> None:
         self.process.kill()

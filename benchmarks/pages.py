@@ -10,11 +10,11 @@ from typing import Any
 
 from playwright.async_api import Browser, Page, async_playwright
 
-from benchmarks.apps import HERE, Server
+from benchmarks.apps import HERE, RELEASE, Server
 from benchmarks.clients import Caller, Timing, connected
 from benchmarks.model import Order
+from benchmarks.peer_clients import open_webui_chat
 from benchmarks.texts import Writer, end_mark
-from tests.support.apps import new_id
 
 WAIT_SECONDS = 180
 KEY_MILLISECONDS = 60
@@ -71,6 +71,10 @@ class ChatPage:
         await box.click()
         await self.page.keyboard.insert_text(order.ask(question)[:-12])
         await self.page.keyboard.type(order.ask(question)[-12:], delay=KEY_MILLISECONDS)
+        return await self.enter(order)
+
+    async def enter(self, order: Order) -> Seen:
+        """Send what has been typed."""
         await asyncio.sleep(BEFORE_ENTER_SECONDS)
         before = await self._cpu()
         await self.page.keyboard.press("Enter")
@@ -183,16 +187,7 @@ class OpenWebUIPage(ChatPage):
         return seconds
 
     async def keep(self, turns: int) -> str:
-        said = Writer(turns).history(turns)
-        ids: list[Any] = [None, *(new_id() for _ in said), None]
-        messages = [
-            message
-            | {"id": own, "parentId": parent, "childrenIds": [child] if child else [], "timestamp": 1}
-            | ({"model": "qwen-plus", "done": True} if message["role"] == "assistant" else {})
-            for message, parent, own, child in zip(said, ids, ids[1:], ids[2:], strict=False)
-        ]
-        history = {"messages": {message["id"]: message for message in messages}, "currentId": ids[-2]}
-        chat = {"title": f"{turns} turns", "models": ["qwen-plus"], "history": history, "messages": messages}
+        chat = open_webui_chat(Writer(turns).history(turns))
         headers = {"Authorization": f"Bearer {await self.page.evaluate('localStorage.token')}"}
         url = f"{self.server.url}/api/v1/chats/new"
         stored = await (await self.page.request.post(url, data={"chat": chat}, headers=headers)).json()
@@ -205,7 +200,8 @@ class OpenWebUIPage(ChatPage):
 
 @asynccontextmanager
 async def visiting(browser: Browser, app: str, server: Server) -> AsyncIterator[Any]:
-    kind = {"ours": OurPage, "chainlit": ChainlitPage, "openwebui": OpenWebUIPage}.get(app, ChatPage)
+    kinds = {"ours": OurPage, RELEASE: OurPage, "chainlit": ChainlitPage, "openwebui": OpenWebUIPage}
+    kind = kinds.get(app, ChatPage)
     async with await browser.new_context(viewport={"width": 1280, "height": 720}, locale="en-US") as context:
         context.set_default_timeout(WAIT_SECONDS * 1000)
         await context.add_init_script(f"(\n{(HERE / 'watch.js').read_text()})({kind.replies!r})")

@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchmarks.apps import RELEASE
 from benchmarks.model import Model
 
 
@@ -12,9 +13,10 @@ class Run:
     model: Model
     apps: list[str]
     quick: bool = False
-    n: int | None = None
-    minutes: float = 10
+    n: list[int] | None = None
+    minutes: float | None = None
     only: str = ""
+    brief: bool = False
 
     def wants(self, case: object) -> bool:
         return not self.only or str(case) in self.only.split(",")
@@ -43,7 +45,8 @@ class Table:
         return self.rows.get(row, {}).get(column)
 
     def best_peer(self, row: str) -> float | None:
-        return min((value for app, value in self.rows.get(row, {}).items() if app != "ours"), default=None)
+        cells = self.rows.get(row, {}).items()
+        return min((value for app, value in cells if app not in ("ours", RELEASE)), default=None)
 
     def at_most(self, wording: str, value: Any, base: Any, times: float = 1, plus: float = 0) -> None:
         limit = None if base is None else base * times + plus

@@ -28,9 +28,10 @@ MORE_THREADS, MORE_MEMORY = 4, 1.25
 
 
 async def measure(run: Run) -> list[Table]:
+    minutes = run.minutes or 10
     table = Table(
         "Soak",
-        f"{run.minutes:g} minutes of {VISITORS} visitors, half through the page's events and half through "
+        f"{minutes:g} minutes of {VISITORS} visitors, half through the page's events and half through "
         "the API, who send, stop, clear and refresh. A fifth of their turns meet a 429, a 500, a stall or "
         "a dropped connection, and the server gets `kill -9` halfway. Stalls are given up after 5 s and "
         "sessions compact every 2,000 tokens. Rest is the state after one quiet turn by as many visitors, "
@@ -42,7 +43,7 @@ async def measure(run: Run) -> list[Table]:
             await asyncio.gather(*(Visitor(site, number, diary).warm_up() for number in range(VISITORS)))
         before = await _rest(server)
         async with connected(server.url) as site:
-            seconds = run.minutes * 60
+            seconds = minutes * 60
             visits = [Visitor(site, number, diary).visit(time.time() + seconds) for number in range(VISITORS)]
             await asyncio.gather(*visits, _crash(server, seconds / 2, diary))
         after = await _rest(server)

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from statistics import median
 
-from benchmarks.apps import running
+from benchmarks.apps import RELEASE, running
 from benchmarks.report import Run, Table
 
 ROW = "Start to first page, s"
@@ -31,4 +31,5 @@ async def measure(run: Run) -> list[Table]:
     table.at_most(
         "At most a fifth slower than gr.ChatInterface", table.get(ROW), table.get(ROW, "chatinterface"), 1.2
     )
+    table.at_most("No slower than the first release", table.get(ROW), table.get(ROW, RELEASE))
     return [table]
