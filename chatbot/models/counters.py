@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from chatbot.errors import SetupError
 from chatbot.models.catalogue import Catalogue, ModelSpec
 from chatbot.models.dialect import Dialect
-from chatbot.models.discovery import Listing
+from chatbot.models.engines import Engine
 from chatbot.records import ChatMessage, JsonObject
 from chatbot.tokens import sources
 from chatbot.tokens.counter import Counter, is_fault, kind
@@ -64,11 +64,11 @@ class Counters:
         return _counter(self.catalogue.spec(model), found, own_template=True)
 
     def from_server(
-        self, model: str, listing: Listing, bare: str, identity: str, dialect: Dialect
+        self, model: str, engine: Engine, bare: str, identity: str, dialect: Dialect
     ) -> Counter | None:
         """The server's own counts, or at least its vocabulary, unless the owner has chosen one. Blocks."""
-        spec, engine = self.catalogue.spec(model), listing.engine
-        if engine is None or self._tokenizer or any(entry.vocabulary for entry in spec.own):
+        spec = self.catalogue.spec(model)
+        if self._tokenizer or any(entry.vocabulary for entry in spec.own):
             return None
 
         def count(messages: list[ChatMessage], tools: Sequence[JsonObject], thinking: bool) -> int:

@@ -122,6 +122,8 @@ class Discovery:
             except NoAnswer as error:
                 if error.status == 503:  # llama.cpp lists its model while it is still loading it
                     raise
+                if error.status is None:  # it would leave the other questions hanging too
+                    break
         return plain
 
     def _rows(self) -> Rows:

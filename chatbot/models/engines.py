@@ -15,7 +15,7 @@ from chatbot.records import JsonObject
 from chatbot.tokens.vocabulary import Vocabulary, from_gguf
 
 LOAD_SECONDS = 300
-COUNT_SECONDS = 5
+COUNT_SECONDS = 10
 USUAL_WINDOW = 4096  # Ollama's and LM Studio's default on most computers
 
 Rows = Mapping[str, JsonObject]  # from /v1/models

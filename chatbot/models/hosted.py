@@ -68,7 +68,7 @@ class HostedServer(Server):
         )
         self._client: Client | None = None
         self._profiles: dict[str, ModelProfile] = {}
-        self._own_counters: dict[str, tuple[str, Counter]] = {}  # with the version that each is for
+        self._own_counters: dict[str, tuple[str, Counter | None]] = {}  # each with its model's version
         self._listing = Listing(endpoint.url)
         self._discovery = None
         # The catalogue knows more of DashScope than its list tells.
@@ -149,8 +149,8 @@ class HostedServer(Server):
         return profiles[name]
 
     def counter(self, name: str) -> Counter:
-        own = self._own_counters.get(self._bare(name))
-        return own[1] if own else self._counters.get(name)
+        _, own = self._own_counters.get(self._bare(name), (None, None))
+        return own or self._counters.get(name)
 
     async def close(self) -> None:
         if self._client:
@@ -197,10 +197,10 @@ class HostedServer(Server):
         if listing.url != before.url:
             self._client = None  # it cannot have been of any use
         default = self._bare(self.default)
-        # Only where that is free does another model take the place of one that has gone.
         if listing.engine and default and not self._listed:
             default = listing.name_of(default)
             self.default = default + self._suffix
+        # Only on someone's own server does another model take the place of one that has gone.
         lost = listing.engine and not self._listed and default not in listing.models
         if listing.models and (lost or not default):
             self.default = min(listing.models, key=lambda name: self._rank(name, listing)) + self._suffix
@@ -225,17 +225,14 @@ class HostedServer(Server):
         assert self._discovery
         listing = self._listing = self._discovery.listing
         self._profiles = {}
+        engine, current = listing.engine, listing.facts(bare).version
         version, counter = self._own_counters.get(bare, (None, None))
-        current = listing.facts(bare).version
-        if listing.engine and (
-            version != current or (listing.engine.counts and counter and not counter.exact)
-        ):
+        failed = engine and engine.counts and not (counter and counter.exact)
+        if engine and (failed or version != current):
             name = bare + self._suffix
             identity = f"{self.profile(name).identity} {current}"
-            if counter := self._counters.from_server(name, listing, bare, identity, self._dialect(name)):
-                self._own_counters[bare] = current, counter
-            else:
-                self._own_counters.pop(bare, None)
+            counter = self._counters.from_server(name, engine, bare, identity, self._dialect(name))
+            self._own_counters[bare] = current, counter
 
     def _build(self, name: str) -> "BaseChatModel":
         settings = self._settings

@@ -116,7 +116,9 @@ class Servers(Provider):
         return ModelNotice(gone, retires, successor, self.profile(successor).price if successor else None)
 
     def note_gone(self, name: str, gone: bool) -> None:
-        if gone != (name in self._gone):
+        """Only DashScope's word is taken: elsewhere the same answer may mean a wrong address."""
+        server = self.server_of(name)
+        if gone != (name in self._gone) and isinstance(server, HostedServer) and server.dashscope:
             self._gone = self._gone ^ {name}  # a new set, since other threads read it
 
     def profile(self, name: str) -> ModelProfile:

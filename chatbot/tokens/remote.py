@@ -111,6 +111,11 @@ class RemoteCounter(Counter):
             return head
         return head[: bisect_right(range(1, len(head)), tokens, key=lambda end: self.text(head[:end]))]
 
+    def record(self, message: Message) -> None:
+        super().record(message)
+        if (hurry := _hurry.get()) and hurry.guessed:
+            message.counter = ""  # so that it is counted again when it is next read
+
     def record_all(self, messages: Sequence[Message]) -> None:
         """These counts are stored, so they are waited for even in a hurry."""
         if messages:
