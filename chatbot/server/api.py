@@ -48,6 +48,7 @@ def add_endpoints(service: Service) -> None:
         """Send a message. Streams the answer so far, with the turn's tokens, the total and the context."""
         with _calling(session_id, request, message) as (checked, visitor):
             async with aclosing(await service.send(checked, visitor, message)) as states:
+                request.state.hold.stored = True  # so that its frames go with a delete made elsewhere
                 last = None
                 async for state in states:
                     if state.error:

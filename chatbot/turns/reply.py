@@ -13,6 +13,7 @@ from chatbot.models.cancellation import Stopped
 from chatbot.records import Call, JsonObject, Message
 from chatbot.store import leases, messages, sessions, windows
 from chatbot.store.leases import Lease
+from chatbot.tokens.remote import hurried
 from chatbot.tools.registry import UNFINISHED
 from chatbot.turns.events import TurnStream
 
@@ -92,7 +93,8 @@ class ReplyWriter(TurnListener):
         else:
             reply.tool_calls = None
         if reply.content or reply.reasoning or reply.tool_calls:
-            self._request.config.counter.record(reply)
+            with hurried(0):  # no transaction waits for a server to count
+                self._request.config.counter.record(reply)
             fields = ("content", "reasoning", "tool_calls", "status", "tokens", "counter")
             messages.save(connection, [(session_id, reply)], *fields)
         else:

@@ -29,7 +29,6 @@ from chatbot.turns.events import TurnState, TurnStream
 from chatbot.turns.fit import require_fit
 from chatbot.turns.reply import ReplyWriter
 from chatbot.turns.tool_round import ToolRunner
-from chatbot.turns.window import PROGRESS_SECONDS as PROGRESS_SECONDS
 from chatbot.turns.window import PromptCutError, wait_for_model
 
 log = logging.getLogger(__name__)
