@@ -114,6 +114,16 @@ def test_one_odd_bill_shrinks_nothing(chats):
     )
 
 
+@pytest.mark.parametrize("later", [3_000, 45])
+def test_one_oddly_high_bill_makes_no_later_one_look_cut(chats, later):
+    bills = iter([100_000])
+    with Billing(lambda *_: next(bills, later)) as server:
+        chat = open_chat(chats, server)
+        for text in ("Plan a trip", "And back"):
+            assert chat.send(text).answer == DEFAULT_TEXT
+    assert (purposes(chat), notices(chat), chat.now.config.window) == (["reply"] * 2, [], 96_000)
+
+
 def hiding_cache():
     last = []
 
