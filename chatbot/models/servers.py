@@ -90,7 +90,8 @@ class Servers(Provider):
 
     def found(self) -> tuple[str, ...]:
         """Every model that is known to be there, the owner's first."""
-        more = (name for server in self.all for name in server.found())
+        lists = sorted((server.found() for server in self.all), key=len)  # so that a long one buries no other
+        more = (name for listed in lists for name in listed)
         return tuple(filter(None, dict.fromkeys([*self.names, *more])))
 
     def may_have(self, name: str) -> bool:

@@ -31,7 +31,7 @@ class Bill:
 
     counted: int  # without the parts whose count is a guess
     billed: int
-    cached: int  # counted in `billed` or not, as servers differ, but never above it
+    cached: int  # counted in `billed` or not: servers differ
     output: int
     surplus: float = 0  # the most that this prompt, or one that it extends, was billed above the least likely
 
@@ -61,7 +61,7 @@ def is_short(request: ModelRequest, bill: Bill, before: Bill | None, habits: Hab
     if bill.shortfall(habits) - swapped < NOTICEABLE:
         return False
     unexplained = abs(bill.counted - bill.billed - bill.cached)
-    if bill.cached >= bill.billed or unexplained <= min(bill.cached, bill.counted * (1 - habits.density)):
+    if unexplained <= min(bill.cached, bill.counted * (1 - habits.density)):
         return False
     if habits.hides_cache and bill.follows_cache(before):
         return False

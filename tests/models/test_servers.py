@@ -42,7 +42,7 @@ def test_a_session_moves_between_servers_and_each_gets_only_its_own_key(chats, s
         for name in moves:
             chat.do(Service.set_options, {"model": name})
             assert chat.send(f"To {name}").error is None
-        assert names(chat) == ["qwen-plus", "big@other", *moves[1:]]
+        assert names(chat) == ["qwen-plus", "own@home", "big@other", "small@q4@other"]
     assert (keys(server), keys(other), keys(home)) == ({"Bearer sk-test-key"}, {"Bearer other-key"}, {None})
     assert (other.requests[0].body["model"], len(home.requests[0].body["messages"])) == ("small@q4", 6)
     assert [(call.model, call.currency) for call in chat.now.calls] == list(

@@ -154,7 +154,7 @@ def test_bills_that_are_short_for_another_reason_are_no_cut(chats, bill, checks)
 
 
 def test_cached_tokens_reported_apart_are_no_cut(chats):
-    usage = {"prompt_tokens": 300, "completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 3100}}
+    usage = {"prompt_tokens": 1800, "completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 1600}}
     with Plain("m") as server:
         server.script(Reply("Yes", usage=usage))
         chat = open_chat(chats, server)
