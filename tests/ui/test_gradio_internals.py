@@ -24,6 +24,7 @@ def gradio_classes(text):
     """The class names in a style sheet or a script's selectors that are not our own."""
     selectors = " ".join(re.findall(r"[^{}]+(?=\{)", re.sub(r"(?s)/\*.*?\*/", "", text)))
     ours = {"continued", "mid-line", "dark"}
+    selectors = re.sub(r"\.token:is\([^)]*\)", ".token", selectors)  # Prism's kinds vary with the language
     return {name for name in re.findall(r"\.([a-z][\w-]*)", selectors) if not name.startswith("mc-")} - ours
 
 

@@ -40,8 +40,12 @@ class Thing(Base):
 """
 
 
-def faults(page):
-    found = Axe().run(page.tab, options={"runOnly": LEVELS}).response["violations"]
+def faults(page, judged):
+    report = Axe().run(page.tab, options={"runOnly": LEVELS}).response
+    found = report["violations"]
+    judged.update(
+        node["html"] for rule in report["passes"] if rule["id"] == "color-contrast" for node in rule["nodes"]
+    )
     return {
         f"{fault['id']}: {node['html']}: {node['failureSummary']}"
         for fault in found
@@ -56,7 +60,8 @@ def faults(page):
 )
 def test_every_panel_and_kind_of_message_passes(browser, app, model, scheme, viewport):
     with visiting(browser, app, color_scheme=scheme, viewport=viewport, reduced_motion="reduce") as page:
-        found = faults(page)
+        judged = set()
+        found = faults(page, judged)
         page.start_from(turns(12, 100))
         page.open("memory")
         page.button("Compact now").click()
@@ -69,12 +74,14 @@ def test_every_panel_and_kind_of_message_passes(browser, app, model, scheme, vie
         page.unfold("Reasoning")
         for part in (".token.comment", ".token.tag", "table"):  # axe judges only what is in view
             page.chat.locator(part).first.scroll_into_view_if_needed()
-            found |= faults(page)
+            found |= faults(page, judged)
         page.say("Fail")
         for panel in PANELS:
             page.open(panel)
-            found |= faults(page)
+            found |= faults(page, judged)
         page.set("temperature", "hot")
         expect(page.tab.locator("#panel .mc-notice")).to_be_visible()
-        found |= faults(page)
+        found |= faults(page, judged)
         assert not found, "\n".join(sorted(found))
+        # axe passes over text whose background it cannot tell.
+        assert any("token comment" in html for html in judged)

@@ -83,3 +83,20 @@ window.gradioParts = {
   messageBox: () => document.querySelector("#message textarea"),
   chatLog: () => document.querySelector("#chat [role=log]"),
 };
+
+// Resolves once Gradio has drawn the chat.
+window.chatLogDrawn = new Promise((resolve) => {
+  const finder = new MutationObserver(() => {
+    if (!gradioParts.chatLog()) return;
+    finder.disconnect();
+    resolve(gradioParts.chatLog());
+  });
+  finder.observe(document.documentElement, { childList: true, subtree: true });
+});
+
+// The examples are marked as a list, but hold buttons and no list items.
+chatLogDrawn.then((log) => {
+  const mend = () => log.querySelector(".examples")?.setAttribute("role", "group");
+  new MutationObserver(mend).observe(log, { childList: true });
+  mend();
+});

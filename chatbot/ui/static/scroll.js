@@ -10,7 +10,7 @@
   const heightOf = (element) => element.getBoundingClientRect().top - log.getBoundingClientRect().top;
 
   function settle() {
-    if (!log) return;
+    if (!log?.querySelector(".mc-actions")) return; // the welcome is read from its top
     const held = anchor && turnAt(anchor.turn);
     if (held) log.scrollTop += heightOf(held) - anchor.height;
     else if (pinned && log.scrollTop >= Math.min(lastTop, log.scrollHeight - log.clientHeight) - 1) log.scrollTop = log.scrollHeight;
@@ -25,10 +25,8 @@
     for (const element of [log, ...log.children]) sizes.observe(element);
   }
 
-  const finder = new MutationObserver(() => {
-    log = gradioParts.chatLog();
-    if (!log) return;
-    finder.disconnect();
+  chatLogDrawn.then((drawn) => {
+    log = drawn;
     new MutationObserver(observe).observe(log, { childList: true });
     observe();
     log.addEventListener("scroll", () => {
@@ -40,7 +38,6 @@
       log.addEventListener(name, () => (anchor = null), { passive: true });
     }
   });
-  finder.observe(document.documentElement, { childList: true, subtree: true });
 
   function toNewest() {
     [pinned, anchor, lastTop] = [true, null, 0];
