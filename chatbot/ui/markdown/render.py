@@ -153,7 +153,7 @@ def _take_tick_box(item: Token) -> str:
         return ""
     first.content = first.content[box.end() :]
     label, checked = _escape(item.content[box.end() :][:80]), "" if box[1] == " " else " checked"
-    return f'<input type="checkbox" class="mc-tick" aria-label="{label}" disabled{checked}>'
+    return f'<input type="checkbox" class="mc-tick" title="{label}" disabled{checked}>'
 
 
 def _link(address: str, html: str) -> str:
