@@ -19,11 +19,14 @@ class QuestionBuilder:
         self._database = database
         self._planner = planner
 
-    def prepare(self, session_id: str, text: str, replaces: int | None = None) -> PreparedRequest:
-        """The request for this message as the next turn, or on a new branch in place of a question."""
-        if len(text) > MAX_MESSAGE_CHARS:
+    def prepare(self, session_id: str, text: str | None, replaces: int | None = None) -> PreparedRequest:
+        """The request for this message as the next turn, or on a new branch in place of a question.
+
+        No text is a Retry: that question as it was, with nothing from the tray.
+        """
+        if text and len(text) > MAX_MESSAGE_CHARS:
             raise ChatError("service.message_too_long", length=len(text), most=MAX_MESSAGE_CHARS)
-        question, upto, carried = Message("user", storable(text)), messages.END, []
+        question, upto, carried = Message("user", storable(text or "")), messages.END, []
         if replaces is not None:
             with self._database.reading() as connection:
                 old = messages.reachable_question(connection, session_id, replaces)
@@ -32,14 +35,16 @@ class QuestionBuilder:
                 ]
             if old is None:
                 raise ChatError("service.no_such_message")
+            question.content = old.content if text is None else question.content
             question.preface, question.images, question.pinned = old.preface, old.images, old.pinned
             question.notes = {"files": old.notes["files"]} if old.notes and "files" in old.notes else None
             upto = old.position - 1
         history, config = self._planner.load(session_id, upto)
         if replaces is not None and old and old.content == question.content:
             history = self._planner.for_retry(history, old)
-        # Files in the tray are not for a Retry, nor for an edit that began after they were attached.
-        waiting = [file for file in history.files if not file.sent and replaces in (None, file.waits_for)]
+        # An edit takes only the files that were attached for it.
+        tray = [] if text is None else [file for file in history.files if not file.sent]
+        waiting = [file for file in tray if replaces in (None, file.waits_for)]
         enclose(question, waiting)
         if not question.sendable:
             return self._planner.prepare(history, config)
