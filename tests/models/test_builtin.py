@@ -246,10 +246,10 @@ def test_a_failure_names_the_way_out_and_the_next_message_tries_again(hub):
     provider = provider_with(provider="local")
     assert (provider.names, provider.status().state) == ((FIRST,), "loading")
     assert provider.counter(FIRST).request([{"role": "user", "content": "hi"}], [], False) > 0
-    hub.status = 503
+    hub.served, hub.status = set(), 503
     sentence = str(failure(provider))
     assert SECOND in sentence and "HF_ENDPOINT" in sentence and "folder" in sentence
-    hub.status = 403
+    hub.served, hub.status = {SECOND}, 403
     assert failure(provider).key == "models.load_failed"  # it got the files, which hold no real model
     assert provider.names == (SECOND,)
 

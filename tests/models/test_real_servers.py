@@ -3,7 +3,7 @@
 import pytest
 
 from chatbot.service import Service
-from tests.support import real_servers
+from tests.support import real_servers, tiny_qwen
 from tests.support.chats import is_summary, words
 from tests.support.engines import notices
 from tests.support.real_servers import tapped
@@ -72,6 +72,17 @@ def test_llama_cpp_bills_what_was_predicted(chats, llama, system_prompt):
         chat.send(text)
         call = chat.now.calls[-1]
         assert (call.source, call.input_tokens, call.counted_input) == ("billed", predicted, predicted)
+
+
+def test_llama_cpp_counts_tools_and_thinking_under_qwen3s_template(chats, gguf):
+    with real_servers.llama_cpp(gguf, 2048, "--chat-template-file", tiny_qwen.template_file()) as url:
+        chat = open_chat(chats, url)
+        for options in ({"thinking": True}, {"thinking": False}, {"tools": True}):
+            chat.do(Service.set_options, options)
+            chat.send("你好")
+        config = chat.now.config
+    assert config.can_think and config.tools and config.exact
+    assert [call.input_tokens - call.counted_input for call in chat.now.calls] == [0, 0, 0]
 
 
 def test_ollama_is_asked_before_a_first_long_prompt(chats, ollama):

@@ -35,10 +35,10 @@ def make_gguf(target):
 
 
 @contextmanager
-def llama_cpp(gguf, window):
+def llama_cpp(gguf, window, *more):
     port = _free_port()
     options = ["-c", window, "-np", 1, "-t", 1, "--port", port, "--flash-attn", "off"]  # it is slow on a CPU
-    command = [_program("llama-server"), "-m", gguf, *options]
+    command = [_program("llama-server"), "-m", gguf, *options, *more]
     with _running(command, os.environ, f"http://127.0.0.1:{port}/health"):
         yield f"http://127.0.0.1:{port}"
 

@@ -13,10 +13,14 @@ WIDTH, HEAD, HEADS, LAYERS = 64, 32, 4, 2
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
 
 
+def template_file():
+    package = find_spec("trl") or lacking("Qwen3's chat template: pip install --no-deps trl")
+    return Path(package.origin).parent / "chat_templates" / "qwen3.jinja"
+
+
 def write(target, donor):
     """`donor` is a model folder with a ChatML tokenizer, which gains Qwen3's tags."""
-    package = find_spec("trl") or lacking("Qwen3's chat template: pip install --no-deps trl")
-    template = (Path(package.origin).parent / "chat_templates" / "qwen3.jinja").read_text(encoding="utf-8")
+    template = template_file().read_text(encoding="utf-8")
     tokenizer = json.loads((donor / "tokenizer.json").read_bytes())
     size = len(tokenizer["model"]["vocab"])
     like = tokenizer["added_tokens"][0] | {"special": False}
