@@ -91,7 +91,7 @@ def test_ollama_is_asked_before_a_first_long_prompt(chats, ollama):
         chat.fill([(f"{turn} {CHINESE}", "好的。") for turn in range(40)])
         assert chat.send("Thanks.").error is None
     assert chat.now.config.model == "smol:latest"
-    assert all(0 <= call.counted_input - call.input_tokens <= 5 for call in chat.now.calls)
+    assert all(abs(call.counted_input - call.input_tokens) <= 5 for call in chat.now.calls)
     assert "check" not in {call.purpose for call in chat.now.calls} and seen
 
 

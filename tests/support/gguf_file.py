@@ -9,16 +9,18 @@ import numpy as np
 Q8 = gguf.GGMLQuantizationType.Q8_0
 
 
-def convert(folder, target):
-    config = json.loads((folder / "config.json").read_bytes())
+def convert(folder, target, layers):
+    """Only the first `layers` are kept."""
+    config = json.loads((folder / "config.json").read_bytes()) | {"num_hidden_layers": layers}
     writer = gguf.GGUFWriter(target, "llama")
     _describe_network(writer, config)
     _describe_tokenizer(writer, folder, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, tensor in _tensors(folder / "model.safetensors"):
+        if not (renamed := names.get_name(name, try_suffixes=[".weight"])):
+            continue
         if ".q_proj." in name or ".k_proj." in name:
             tensor = _pair_rotary_rows(tensor, _head_size(config))
-        renamed = names.get_name(name, try_suffixes=[".weight"])
         if tensor.ndim == 1:
             writer.add_tensor(renamed, tensor)
         else:

@@ -1,4 +1,4 @@
-"""Real llama.cpp and Ollama, found on PATH, each running SmolLM2-135M on one thread."""
+"""Real llama.cpp and Ollama, found on PATH, each running a part of SmolLM2-135M on one thread."""
 
 import json
 import os
@@ -17,6 +17,8 @@ from chatbot.models import download
 from tests.support.needs import lacking
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Of its 30. It then writes nonsense, but what is tested is what it is sent, and that takes a tenth as long.
+LAYERS = 2
 START_SECONDS = 120
 CHATML = """{{ range .Messages }}<|im_start|>{{ .Role }}
 {{ .Content }}<|im_end|>
@@ -28,7 +30,7 @@ def make_gguf(target):
     from tests.support.gguf_file import convert
 
     try:
-        convert(download.fetch(MODEL, lambda *_: None), target)
+        convert(download.fetch(MODEL, lambda *_: None), target, LAYERS)
     except ChatError:
         lacking(f"{MODEL}, from the Hugging Face hub")
     return target

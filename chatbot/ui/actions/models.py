@@ -1,6 +1,7 @@
 """The model picker, the Connect form, and the offer of a successor."""
 
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 from chatbot.models.notice import rates_shown
@@ -9,6 +10,7 @@ from chatbot.ui.actions.chat import ask
 from chatbot.ui.actions.registry import Visit, action, as_form, as_text, loads, panel_action
 
 SHOWN = 30  # each redraw sends them again, and a router lists hundreds
+FOOTNOTES = "†‡§¶‖"
 MAX_SEARCH_CHARS = 200
 
 
@@ -63,7 +65,7 @@ async def picker(visit: Visit, now: Snapshot) -> dict[str, Any]:
         "count": len(everything),
         "choices": [(each, rates_shown(each.price) if each.price else None) for each in shown],
         "more": len(found) - len(shown),
-        "marks": {name: "*" * number for number, name in enumerate(dict.fromkeys(caveats), 1)},
+        "marks": dict(zip(dict.fromkeys(caveats), cycle(FOOTNOTES))),
         "down": service.unreachable_servers() if service.is_alone() else [],
     }
 
