@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolMessage, convert_to_openai_messages
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_openai_messages
 
 from chatbot.models.dialect import ATTACHED, Dialect
 from chatbot.models.responses import to_responses
@@ -33,7 +33,7 @@ class CallOptions:
 def to_openai(message: BaseMessage) -> ChatMessage:
     """A message in OpenAI's form. Calls go verbatim, since they were counted that way."""
     calls = message.additional_kwargs.get("tool_calls")
-    if message.type not in ROLES or (not calls and getattr(message, "tool_calls", None)):
+    if message.type not in ROLES or (isinstance(message, AIMessage) and message.tool_calls and not calls):
         return convert_to_openai_messages([message])[0]
     result: ChatMessage = {"role": ROLES[message.type], "content": message.content}
     if calls:

@@ -51,6 +51,7 @@ from chatbot.turns.compaction import Compactor
 from chatbot.turns.draft import Drafts
 from chatbot.turns.heartbeat import Heartbeat
 from chatbot.turns.manager import TurnManager
+from chatbot.turns.pacing import Pacer
 from chatbot.turns.question import QuestionBuilder
 from chatbot.turns.runner import Turn
 from chatbot.turns.tool_round import ToolRunner
@@ -100,7 +101,8 @@ class Service(
         self._catalogue = catalogue = Catalogue(settings.catalogue)
         counters = Counters(catalogue, settings.tokenizer)
         saved = SavedServers(settings)
-        provider = Servers(settings, counters, lambda: self._heartbeat.frame_seconds(), model, saved.read())
+        self._pacer = pacer = Pacer(lambda: len(self._heartbeat.running))
+        provider = Servers(settings, counters, pacer.frame_seconds, model, saved.read())
         self._provider = provider
         self._budget = budget = Budget(settings, lambda: provider.free)
         self._tools = registry = ToolRegistry(settings, lambda: budget.limits.public, tools)
@@ -136,11 +138,11 @@ class Service(
             behind=SummariesBehind(database, writer, self._heartbeat, planner, compactor),
             tools=ToolRunner(database, writer, planner, registry),
         )
-        self._turns = TurnManager(database, planner, questions, budget, self._heartbeat, new_turn)
+        self._turns = TurnManager(database, planner, questions, budget, self._heartbeat, pacer, new_turn)
         self._drafts = Drafts(database, planner, questions, budget)
 
         self._changes = changes = SessionChanges(database, budget)
-        self._snapshots = SnapshotReader(database, planner, budget, self._turns)
+        self._snapshots = SnapshotReader(database, planner, budget, self._turns, pacer)
         self._editor = SessionEditor(database, changes, planner)
         self._options = OptionsEditor(database, changes, resolver, settings.locked_options)
         self._eraser = Eraser(database, planner)
@@ -181,6 +183,9 @@ class Service(
     def set_reachable(self, by_others: bool) -> None:
         self._reachable = by_others
         self._budget.set_reachable(by_others)
+
+    def is_public(self) -> bool:
+        return self._budget.limits.public
 
     def info(self) -> AppInfo:
         return AppInfo(

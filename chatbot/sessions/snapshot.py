@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,10 +20,12 @@ from chatbot.store import attachments, compactions, ledger, messages, sessions
 from chatbot.store.database import Database
 from chatbot.turns.events import TurnState
 from chatbot.turns.manager import POLL_SECONDS, TurnManager
+from chatbot.turns.pacing import Pacer
 
 STEP_TURNS = 5  # the first turn shown moves on this many at a time, so most turns redraw nothing old
 PAGE_TURNS = 20
 PAGE_CALLS = 40
+RUSH_WAIT_SECONDS = 1.5
 _MESSAGES_PER_TURN = 60
 
 
@@ -48,6 +50,7 @@ class Snapshot:
     error: ChatError | None = None  # of a turn that was being watched as it ended
     summarising: bool = False  # behind a reply; it keeps nothing from being sent or changed
     recall: RecallStatus | None = None  # None while a turn is being followed
+    rush: bool = False  # many turns wait to start, so only what cannot wait should be drawn
 
     @property
     def last_question(self) -> int:
@@ -62,7 +65,7 @@ class Snapshot:
         last = next((call.question_id for call in reversed(self.calls) if call.question_id), None)
         return Totals().plus(*(call for call in self.calls if call.question_id == last))
 
-    def live(self, state: TurnState) -> "Snapshot":
+    def live(self, state: TurnState, rush: bool = False) -> "Snapshot":
         shown, calls = self.messages, self.calls
         if reply := state.reply:
             shown = [m for m in shown if m.id != reply.id]
@@ -71,16 +74,25 @@ class Snapshot:
         if call := state.call:
             calls = sorted([*(c for c in calls if c.id != call.id), call], key=lambda each: each.id)
         return replace(
-            self, messages=shown, calls=calls, context=state.context, totals=state.totals, state=state
+            self,
+            messages=shown,
+            calls=calls,
+            context=state.context,
+            totals=state.totals,
+            state=state,
+            rush=rush,
         )
 
 
 class SnapshotReader:
-    def __init__(self, database: Database, planner: Planner, budget: Budget, turns: TurnManager) -> None:
+    def __init__(
+        self, database: Database, planner: Planner, budget: Budget, turns: TurnManager, pacer: Pacer
+    ) -> None:
         self._database = database
         self._planner = planner
         self._budget = budget
         self._turns = turns
+        self._pacer = pacer
 
     async def watch(
         self, session_id: str, visitor: Visitor, pages: int, call_pages: int
@@ -90,6 +102,10 @@ class SnapshotReader:
         while True:
             if stream := self._turns.stream_of(session_id):
                 stored, version = None, -1
+                if self._pacer.rush:  # so one frame shows both the question and the first words
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(RUSH_WAIT_SECONDS):
+                            await stream.begun.wait()
                 async with aclosing(stream.follow()) as states:
                     async for state in states:
                         if state.phase == "done" or state.answered:
@@ -99,7 +115,7 @@ class SnapshotReader:
                             stored = await read(state)
                         # One that is already out of date would only delay the next.
                         if state is stream.state or state.phase == "compacting" or stream.freed.is_set():
-                            yield stored.live(state)
+                            yield stored.live(state, self._pacer.rush)
             snapshot = await read()
             yield replace(snapshot, error=stream.state.error) if stream else snapshot
             if not (snapshot.running or snapshot.summarising):

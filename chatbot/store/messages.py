@@ -30,6 +30,11 @@ _ONE = (_MINE, _m.id == bindparam("message"))
 _GET = _ALL.where(_ONE[1])
 _UPDATE = update(messages).where(*_ONE)
 _PROGRESS = _UPDATE.where(_m.status == "running")
+_LEAVE = (
+    update(messages)
+    .where(_MINE, _m.active == true(), _m.position > bindparam("after"))
+    .values(active=False, left_at=bindparam("now"))
+)
 _INSERT = insert(messages)
 _LAST_TAKEN = (func.coalesce(_m.left_at, 0), _m.id)
 _QUESTIONS = (
@@ -158,10 +163,7 @@ def mark_failed(connection: Connection, session_id: str, question: Message) -> N
 
 def leave(connection: Connection, session_id: str, position: int) -> None:
     """End the current branch at this position."""
-    later = (_MINE, _m.active == true(), _m.position > position)
-    connection.execute(
-        update(messages).where(*later).values(active=False, left_at=time.time()), {"session": session_id}
-    )
+    connection.execute(_LEAVE, {"session": session_id, "after": position, "now": time.time()})
 
 
 def enter(connection: Connection, session_id: str, start: Message) -> None:

@@ -38,6 +38,7 @@ class TurnStream:
         self.stop = StopSignal()
         self._noted: dict[str, ChatError] = {}
         self.attended = False  # someone on the page can be asked to allow a tool call
+        self.begun = asyncio.Event()  # there is more to show than the question
         self.freed = asyncio.Event()  # the session can take its next turn
         self.ended = asyncio.Event()
         self._followers: dict[asyncio.Event, deque[tuple[TurnState, bool]]] = {}
@@ -50,6 +51,8 @@ class TurnStream:
                 waiting.pop()
             waiting.append((self.state, keep))
             wake.set()
+        if self.state.phase not in ("starting", "waiting"):
+            self.begun.set()
         if self.state.answered or self.state.phase == "done":
             self.freed.set()
         if self.state.phase == "done":

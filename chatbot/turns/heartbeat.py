@@ -22,9 +22,6 @@ from chatbot.turns.events import TurnState, TurnStream
 log = logging.getLogger(__name__)
 
 BEAT_SECONDS = 0.7  # a crash loses at most about this much of a reply
-FRAME_SECONDS = 1 / 16
-SLOWEST_FRAME_SECONDS = 1.0
-FRAMES_PER_SECOND = 200  # over all running turns
 
 
 class Heartbeat:
@@ -59,10 +56,6 @@ class Heartbeat:
         self._alive.release()
         if not self._writer.behind:  # otherwise it tells the next process that these leases are free
             _lock_file(self.holder).unlink(missing_ok=True)
-
-    def frame_seconds(self) -> float:
-        """Time between frames: smooth for one visitor, and fewer frames rather than late ones for many."""
-        return min(SLOWEST_FRAME_SECONDS, max(FRAME_SECONDS, len(self.running) / FRAMES_PER_SECOND))
 
     def free_dead_leases(self) -> None:
         """Close the turns of processes that have died or fallen silent. Blocks."""

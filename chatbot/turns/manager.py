@@ -16,6 +16,7 @@ from chatbot.store.database import Database
 from chatbot.store.leases import Lease
 from chatbot.turns.events import TurnState, TurnStream
 from chatbot.turns.heartbeat import Heartbeat
+from chatbot.turns.pacing import Pacer
 from chatbot.turns.question import QuestionBuilder
 from chatbot.turns.runner import Turn
 from chatbot.turns.submit import SessionChanged, accept
@@ -34,6 +35,7 @@ class TurnManager:
         questions: QuestionBuilder,
         budget: Budget,
         heartbeat: Heartbeat,
+        pacer: Pacer,
         new_turn: Callable[[Lease, PreparedRequest], Turn],
     ) -> None:
         self._database = database
@@ -41,6 +43,7 @@ class TurnManager:
         self._questions = questions
         self._budget = budget
         self._heartbeat = heartbeat
+        self._pacer = pacer
         self._new_turn = new_turn
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -100,19 +103,8 @@ class TurnManager:
         if stream := self.stream_of(session_id):
             with suppress(TimeoutError):
                 await asyncio.wait_for(stream.freed.wait(), GRACE_SECONDS)
-        while True:
-            if self._closed:
-                raise ClosingError()
-            with suppress(SessionChanged):
-                async with self._lanes.taken(visitor.address or visitor.id):
-                    request, sent = await self._planner.run_for_session(
-                        self._prepare, session_id, text, replaces, as_drafted=True
-                    )
-                who = payer(request.history.session, visitor)
-                token, holder = uuid.uuid4().hex, self._heartbeat.holder
-                lease = Lease(session_id, token, holder, who.id, who.address, asking=text is not None)
-                await self._database.write(accept, self._budget, sent, lease, visitor, seen)
-                break
+        with self._pacer.sending():
+            lease, request = await self._accept(session_id, visitor, text, replaces, seen)
         turn, running = self._new_turn(lease, request), self._heartbeat.running
         turn.stream.attended = attended
         running[session_id] = lease, turn.stream
@@ -125,6 +117,22 @@ class TurnManager:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return turn.stream.follow()
+
+    async def _accept(
+        self, session_id: str, visitor: Visitor, text: str | None, replaces: int | None, seen: int | None
+    ) -> tuple[Lease, PreparedRequest]:
+        while not self._closed:
+            async with self._lanes.taken(visitor.address or visitor.id):
+                request, sent = await self._planner.run_for_session(
+                    self._prepare, session_id, text, replaces, as_drafted=True
+                )
+            who = payer(request.history.session, visitor)
+            token, holder = uuid.uuid4().hex, self._heartbeat.holder
+            lease = Lease(session_id, token, holder, who.id, who.address, asking=text is not None)
+            with suppress(SessionChanged):
+                await self._database.write(accept, self._budget, sent, lease, visitor, seen)
+                return lease, request
+        raise ClosingError()
 
     def _prepare(
         self, session_id: str, text: str | None, replaces: int | None

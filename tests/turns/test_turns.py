@@ -10,7 +10,7 @@ from chatbot import count_tokens
 from chatbot.billing import meter
 from chatbot.errors import ChatError
 from chatbot.service import Service
-from chatbot.turns import heartbeat
+from chatbot.turns import pacing
 from tests.support.apps import free_port, until
 from tests.support.chats import text_of, words
 from tests.support.standin import Reply
@@ -67,8 +67,8 @@ def test_stop_keeps_the_partial_reply_counts_it_and_hangs_up(chats, server):
 
 
 def test_stop_keeps_text_that_was_waiting_for_the_next_frame(chats, server, monkeypatch):
-    monkeypatch.setattr(heartbeat, "FRAME_SECONDS", 60)
-    monkeypatch.setattr(heartbeat, "SLOWEST_FRAME_SECONDS", 60)
+    monkeypatch.setattr(pacing, "FRAME_SECONDS", 60)
+    monkeypatch.setattr(pacing, "SLOWEST_FRAME_SECONDS", 60)
     chat = chats()
     server.script(Reply("one two three four", pace=0.02, gate=(3, threading.Event())))
     chat.begin("Count")

@@ -1,0 +1,39 @@
+"""In a rush, first words go ahead of all other drawing, and nothing is lost by it."""
+
+import threading
+
+from chatbot.turns import pacing
+from tests.support.standin import Reply
+
+
+def test_frames_thin_out_with_the_crowd_and_wait_for_a_rush():
+    running = [1]
+    pacer = pacing.Pacer(lambda: running[0])
+    assert pacer.frame_seconds() <= 1 / 30
+    running[0] = 10_000
+    assert pacer.frame_seconds() == pacing.SLOWEST_FRAME_SECONDS
+    sends = [pacer.sending() for _ in range(pacing.RUSH_SENDS)]
+    for send in sends:
+        send.__enter__()
+    assert pacer.frame_seconds() == pacing.RUSH_FRAME_SECONDS
+    sends[0].__exit__(None, None, None)
+    assert not pacer.rush
+
+
+def test_in_a_rush_the_first_view_holds_the_first_word_and_the_last_is_whole(chats, server, monkeypatch):
+    monkeypatch.setattr(pacing, "RUSH_SENDS", 0)
+    monkeypatch.setattr("chatbot.sessions.snapshot.RUSH_WAIT_SECONDS", 60)
+    chat, go_on = chats(), threading.Event()
+    server.script(Reply("one two three", gate=(1, go_on)))
+
+    async def watch():
+        await chat.service.send(chat.id, chat.visitor, "Count")
+        views = []
+        async for view in chat.service.watch(chat.id, chat.visitor):
+            views.append(view)
+            go_on.set()
+        return views
+
+    first, *_, last = chats.wait(watch())
+    assert (first.rush, first.messages[-1].content) == (True, "one")
+    assert (last.rush, last.messages[-1].content) == (False, "one two three")
