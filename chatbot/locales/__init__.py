@@ -24,7 +24,7 @@ def say(key: str, language: Language = "en", /, **values: object) -> str:
 
 def say_notice(notice: Notice, language: Language) -> str:
     """Empty for one that this release has no words for, since an import can hold anything."""
-    with suppress(OSError, LookupError, TypeError, ValueError):
+    with suppress(OSError, LookupError, TypeError, ValueError, OverflowError, AttributeError):
         key, values = notice
         if re.fullmatch(r"\w+\.\w+", key):
             return say(key, language, **values)

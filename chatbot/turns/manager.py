@@ -58,7 +58,7 @@ class TurnManager:
         self,
         session_id: str,
         visitor: Visitor,
-        text: str,
+        text: str | None,
         replaces: int | None,
         seen: int | None,
         attended: bool,
@@ -128,7 +128,9 @@ class TurnManager:
                 )
             who = payer(request.history.session, visitor)
             token, holder = uuid.uuid4().hex, self._heartbeat.holder
-            lease = Lease(session_id, token, holder, who.id, who.address, asking=text is not None)
+            lease = Lease(
+                session_id, token, holder, who.id, who.address, asking=(text, replaces) != (None, None)
+            )
             with suppress(SessionChanged):
                 await self._database.write(accept, self._budget, sent, lease, visitor, seen)
                 return lease, request
@@ -137,12 +139,13 @@ class TurnManager:
     def _prepare(
         self, session_id: str, text: str | None, replaces: int | None
     ) -> tuple[PreparedRequest, PreparedRequest]:
-        if text is None:
+        compacting = text is None and replaces is None  # no text with a question to replace is a Retry
+        if compacting:
             request = self._planner.current(session_id)
         else:
             request = self._questions.prepare(session_id, text, replaces)
         if request.history.leased:
             raise BusyError()
-        if text is not None and not request.history.asking:
+        if not (compacting or request.history.asking):
             raise ChatError("service.empty_message")
         return request, self._planner.after_window_trim(request)

@@ -1,4 +1,4 @@
-"""How often running turns are drawn: smooth for one visitor, and for a crowd, first tokens before all else."""
+"""How often running turns are drawn: smoothly for one visitor; for a crowd, first tokens before all else."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
