@@ -167,7 +167,8 @@ class Answers:
             and box.idle_for(SAFE_SECONDS if box.hold.size <= SMALL_BYTES else 0)
         )
         held = self._shares.memory.held
-        if box := max(spare, key=lambda box: held[box.hold.party], default=None):
+        by_share = max(spare, key=lambda box: held[box.hold.party], default=None) if party is None else None
+        if box := by_share or next(spare, None):
             self.drop(box)
         return box is not None
 

@@ -140,6 +140,10 @@ class HandingQueue(Queue):
             if self.outbox.backlog(event._id) is not None:
                 self.outbox.cut_short(event._id, Framing.of(event.request).ended(event._id, "Error"))
             self.outbox.done(event.request)
+            # An API call has no state, yet would take a tab's place among those remembered.
+            tabs = self.blocks.state_holder
+            if event.session_hash in tabs and not tabs.session_data[event.session_hash].state_data:
+                del tabs.session_data[event.session_hash], tabs.time_last_used[event.session_hash]
 
 
 class PlainBlocks(gr.Blocks):

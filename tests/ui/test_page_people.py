@@ -122,3 +122,9 @@ def test_the_owner_invites_tops_up_and_pauses_on_their_page(app, page):
     tab.get_by_label("Owner's password").fill("only mine")
     tab.keyboard.press("Enter")
     expect(grace).to_be_visible()
+
+
+def test_the_sign_in_fits_a_phone(browser, app):
+    with visiting(browser, app, load=False, viewport=PHONE) as phone:
+        box = opened(phone, app.url).tab.locator("#door").bounding_box()
+        assert box["x"] > 0 and box["x"] + box["width"] < PHONE["width"]

@@ -33,7 +33,8 @@ def routes(service: Service) -> list[Route]:
             name, password = str(form.get("username", "guest")).strip(), str(form.get("password", ""))
         secret = await entry.sign_in("guest", name, password, request.state.address)
         response = JSONResponse({"success": True, "pass": secret})
-        response.set_cookie(COOKIE, secret, httponly=True)
+        secure = request.headers.get("x-forwarded-proto", request.url.scheme) == "https"
+        response.set_cookie(COOKIE, secret, httponly=True, secure=secure)
         return response
 
     async def logout(request: Request, language: Language) -> Response:

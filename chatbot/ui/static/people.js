@@ -88,7 +88,7 @@
   }
 
   function readLink() {
-    const [secret, kind] = /(?<=^#)(invite|carry)\.[\w-]+$/.exec(location.hash) ?? [];
+    const [, secret, kind] = /^#((invite|carry)\.[\w-]+)$/.exec(location.hash) ?? [];
     if (!secret) return false;
     history.replaceState(null, "", location.pathname + location.search);
     if (kind === "carry") carried = secret;
