@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -48,7 +48,10 @@ class Pressure:
         for _ in range(30):
             self._post("history")
             time.sleep(1)
-        return ""
+        while True:  # refused until the last of them has been read
+            with suppress(Refused):
+                return f"the next had {len(self._call('history')):,} messages"
+            time.sleep(1)
 
     def four_exports_at_once(self) -> str:
         def export(_: int) -> str:

@@ -1,5 +1,6 @@
 """Two app processes on one PostgreSQL database, behind real nginx with the shipped configuration."""
 
+import hmac
 import json
 import signal
 import socket
@@ -12,7 +13,6 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from chatbot.records import Visitor
 from tests.support.apps import ROOT, App, Refused, free_port, new_id, until
 from tests.support.databases import program, rows
 from tests.support.needs import lacking
@@ -134,7 +134,8 @@ def test_a_client_keeps_its_replica_and_cannot_choose_its_address(cluster):
         session = new_id()
         client.call("chat", "Hi", session, headers={"X-Forwarded-For": "203.0.113.9"})
         stored = rows(cluster.url, f"SELECT address FROM sessions WHERE id = '{session}'")
-        assert stored == [(Visitor.of("", client.address).address,)]
+        [(key,)] = rows(cluster.url, "SELECT address_key FROM entrance")
+        assert stored == [(hmac.new(key.encode(), client.address.encode(), "sha256").hexdigest()[:32],)]
 
 
 def test_large_bodies_reach_the_app_up_to_its_own_limit(cluster):

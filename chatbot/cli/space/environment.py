@@ -26,7 +26,8 @@ def of(settings: Settings) -> tuple[dict[str, str], dict[str, str]]:
         chosen |= {"provider"}  # or, without the key, the built-in engine would look for a hosted model
     if settings.provider == "local" and settings.model and Path(settings.model).is_dir():
         raise SetupError("CHATBOT_MODEL: a Space cannot read a folder on this machine; give a hub name")
-    key = {"openai": "api_key", "local": None}.get(settings.provider, "dashscope_api_key")
+    for_dashscope = "dashscope_api_key" if settings.dashscope_api_key else "api_key"
+    key = {"openai": "api_key", "local": None}.get(settings.provider, for_dashscope)
     variables, secrets = {}, _server_keys(settings)
     for field in sorted(chosen):
         value, name = getattr(settings, field), variable_of(field)
