@@ -207,7 +207,7 @@ def test_sigterm_settles_running_turns_and_exits(cluster, replying):
     turn, app = replying(there), cluster.apps[1]
     assert httpx.get(f"{app.url}/health").json() == {"status": "ok", "running_turns": 1}
     app.process.send_signal(signal.SIGTERM)
-    with pytest.raises(Refused, match="shutting down"):
+    with pytest.raises(Refused, match="shut down"):
         list(turn.frames)
     assert app.process.wait(15) == 0  # though the model never finishes
     assert rows(cluster.url, "SELECT * FROM leases") == []
