@@ -1,6 +1,7 @@
 """Invites, sign-ins and the owner's controls, through a real app with a password."""
 
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -8,7 +9,7 @@ import pytest
 from gradio_client import Client
 
 from chatbot.server.entry import WRONG_AN_ADDRESS
-from tests.support.apps import App, Refused, new_id, until
+from tests.support.apps import ROOT, App, Refused, new_id, until
 from tests.support.people import Owner, client, command, invite, showing
 from tests.support.standin import Reply, StandIn
 
@@ -208,3 +209,16 @@ def test_a_request_without_a_pass_calls_no_model(app, server):
     with pytest.raises(httpx.HTTPStatusError, match="401"):
         app.call("chat", "Hello", new_id())
     assert len(server.requests) == asked
+
+
+def test_a_scripts_own_accounts_guard_the_app(server, tmp_path):
+    script = (
+        "from chatbot.cli.main import create_app; demo = create_app(); "
+        "demo.launch(auth=[('ada', 'one'), ('bo', 'two')], prevent_thread_lock=True); "
+        "print('Open', demo.local_url, flush=True); demo.block_thread()"
+    )
+    with App(tmp_path, server, [sys.executable, "-c", script], PYTHONPATH=ROOT) as app, client(app) as http:
+        assert 'name="username"' in http.post("/door/who", json={"arriving": False}).json()["card"]
+        for password, expected in (("one", 401), ("two", 200)):
+            http.post("/login", data={"username": "bo", "password": password})
+            assert http.get("/config").status_code == expected
