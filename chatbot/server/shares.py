@@ -28,7 +28,7 @@ class Shares:
         self._lanes = Lanes(each=2, in_all=4)  # of the store's eight threads
 
     def is_public(self) -> bool:
-        return self._service.info().limits.public
+        return self._service.is_public()
 
     def count(self, work: Work, visitor: Visitor) -> None:
         bursts = {f"{work} {visitor.id}": A_MINUTE[work]}
