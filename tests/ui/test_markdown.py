@@ -128,14 +128,19 @@ def test_chemistry_is_spelled_out(source, expected):
         "```bash\nls\n```",
         "- Run\n  ```bash\n  ls\n  ```",
         "# Notes\n\n## License",
+        "```bash\nls\n```\nThen\n```bash\n" + "echo a line\n" * 60 + "```",
         "Intro\n```bash\n" + "echo a line\n" * 60 + "```\n" + "More text.\n" * 30 + "The end.",
     ],
 )
 def test_fences_inside_a_markdown_fence_stay_inside(document, small_pieces):
-    drawn = "\n".join(StreamingMarkdown().of(f"```markdown\n{document}\n```\n\nThat is **all**."))
-    code = [found[1] for found in re.findall(r"^(`{3,})\n(.*?)\n\1$", drawn, re.DOTALL | re.MULTILINE)]
-    assert "\n".join(code) == document
-    assert drawn.endswith("<p>That is <strong>all</strong>.</p>")
+    # One end may serve for both fences.
+    for end in {"\n```", "" if document.endswith("\n```") else "\n```"}:
+        text, growing = f"```markdown\n{document}{end}\n\nThat is **all**.", StreamingMarkdown()
+        growing.of(text)
+        drawn = "\n".join(growing.finished(text))
+        code = [found[1] for found in re.findall(r"^(`{3,})\n(.*?)\n\1$", drawn, re.DOTALL | re.MULTILINE)]
+        assert "\n".join(code) == document
+        assert drawn.endswith("<p>That is <strong>all</strong>.</p>")
 
 
 @pytest.mark.parametrize(

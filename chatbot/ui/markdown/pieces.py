@@ -6,7 +6,7 @@ from typing import NamedTuple
 from markdown_it.token import Token
 
 from chatbot.ui.markdown.render import plain, render
-from chatbot.ui.markdown.syntax import outline
+from chatbot.ui.markdown.syntax import outline, with_fence_closed
 
 PIECE_CHARS = 1_500  # past this, a piece ends between two blocks or list items
 LONGEST_PIECE_CHARS = 6_000  # past this, it ends inside one
@@ -58,6 +58,10 @@ class StreamingMarkdown:
             self._seen = text[:read]
         last = self._piece(text[self._cut.at :])
         return [*self._pieces, last] if last else self._pieces.copy()
+
+    def finished(self, text: str) -> list[str]:
+        """Of a text that will grow no more."""
+        return self.of(with_fence_closed(text) if len(text) <= RICH_CHARS else text)
 
     def _piece(self, text: str) -> str:
         at, lead, joint = self._cut

@@ -19,7 +19,7 @@ LATEX_DELIMITERS: list[dict[str, str | bool]] = [
 MAX_NESTING = 16  # the parser drops whatever lies deeper
 MAX_MATHS_LINES = 60
 
-_MARKDOWN_FENCE = re.compile(r"(`{3,}+|~{3,}+)( ?(?:markdown|mdx?))", re.IGNORECASE)
+_MARKDOWN_FENCE = re.compile(r"((?<!`)`{3,}+|(?<!~)~{3,}+)( ?(?:markdown|mdx?))", re.IGNORECASE)
 _RULE = re.compile(r"\|?+(?:\s*+:?-++:?\s*+(?:\||$))++")
 _ALIGN = {(":", ":"): "center", (":", "-"): "left", ("-", ":"): "right"}
 _BAR = re.compile(r"(?<!\\)\|")
@@ -61,6 +61,18 @@ def outline(text: str) -> list[Token]:
     tokens: list[Token] = []
     _parser().block.parse(text, _parser(), {}, tokens)
     return tokens
+
+
+def with_fence_closed(text: str) -> str:
+    """A finished reply may have used the end of an inner fence to end its Markdown fence too."""
+    if not _MARKDOWN_FENCE.search(text):
+        return text
+    lines = text.split("\n")
+    for token in reversed(outline(text.replace("\r", " "))):
+        inner = token.meta.get("inner")
+        if inner and token.map and not token.meta["closed"] and (last := inner[-1][1]) < token.map[1]:
+            lines.insert(last, lines[last])
+    return "\n".join(lines)
 
 
 def _line(state: StateBlock, number: int) -> str:
@@ -114,7 +126,8 @@ def _fence(state: StateBlock, start: int, end: int, silent: bool) -> bool:
         number += 1
     state.line = number
     token = state.push("fence", "code", 0)
-    token.markup, token.info, token.map, token.meta = opener[1], opener[2], [start, number], {"inner": inner}
+    token.markup, token.info, token.map = opener[1], opener[2], [start, number]
+    token.meta = {"inner": inner, "closed": closed}
     token.content = state.getLines(start + 1, number - closed, state.sCount[start], True)
     return True
 
