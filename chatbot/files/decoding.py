@@ -1,7 +1,5 @@
 """Bytes to text, the same way for every file that a visitor brings."""
 
-import re
-
 # What a visitor may choose, by Python's name and the name that people know.
 ENCODINGS = {
     "utf-8": "UTF-8",
@@ -29,17 +27,16 @@ ENCODINGS = {
 }
 # Given these, the detector reads a price in pounds as Polish or Thai, and a Chinese comment as Russian.
 _DETECTED = ENCODINGS.keys() - {"cp1250", "cp874", "koi8-r"}
-# Pages of ASCII would drown a few Chinese comments, and a terminal's colour codes would count as binary.
-_NO_CLUE = re.compile(rb"^(?:[\t\r -~]*+\n){8,}+|\x1b\[", re.MULTILINE)
+# Valid UTF-8 gets 0.8 or more. English with a line of GBK gets up to 0.5, as Windows-1252.
+_SURE = 0.75
 
 
 def detect(data: bytes) -> tuple[str | None, bool]:
     """The encoding, or None for a binary file; and whether the detector is in doubt."""
     import chardet
 
-    shown = _NO_CLUE.sub(b"", data)
-    found = chardet.detect(shown, max_bytes=len(data) or 1, include_encodings=_DETECTED, compat_names=False)
-    return found["encoding"], found["confidence"] < chardet.MINIMUM_THRESHOLD
+    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_DETECTED, compat_names=False)
+    return found["encoding"], found["confidence"] < _SURE
 
 
 def tidy(text: str) -> str:

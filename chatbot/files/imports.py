@@ -15,7 +15,7 @@ from chatbot.files import export
 from chatbot.files.attachments import MAX_UPLOAD_BYTES
 from chatbot.files.chat_tree import messages_of
 from chatbot.files.dates import created_of
-from chatbot.files.decoding import detect, storable
+from chatbot.files.decoding import ENCODINGS, detect, storable
 from chatbot.files.export import SessionExport
 from chatbot.files.json_stream import JsonStream
 from chatbot.files.message_lists import MAX_MESSAGE_CHARS, LeftOut, fields_of, holds_messages, read_messages
@@ -38,6 +38,7 @@ class ChatFile:
     def __init__(self, file: IO[bytes], most: int | None) -> None:
         self.most = most
         self.size = file.seek(0, io.SEEK_END)  # of its JSON, unpacked
+        self.guessed = ""  # the encoding that was read, if it is in doubt
         self._passed = 0  # bytes of the archive's earlier members
         self._part = file
         self._archive = None
@@ -68,7 +69,15 @@ class ChatFile:
 
     def _chats(self, part: IO[bytes]) -> Iterator[object]:
         self._part = part
-        stream = JsonStream(_as_text(part), self.most and MAX_UPLOAD_BYTES)
+        part.seek(0)
+        encoding, doubtful = detect(part.read(_SAMPLE_BYTES))
+        if encoding is None:
+            raise ChatError("files.import_binary")
+        self.guessed = ENCODINGS[encoding] if doubtful else self.guessed
+        part.seek(0)
+        # An ASCII start says nothing of the rest, and JSON's own encoding is UTF-8.
+        text = io.TextIOWrapper(part, "utf-8" if encoding == "ascii" else encoding)
+        stream = JsonStream(text, self.most and MAX_UPLOAD_BYTES)
         try:
             yield from _grouped(stream)
         except UnicodeError:
@@ -81,18 +90,6 @@ def _unpacking() -> Iterator[None]:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
         raise ChatError("files.bad_zip") from None
-
-
-def _as_text(part: IO[bytes]) -> IO[str]:
-    """The encoding is detected from the first stretch that is not ASCII."""
-    part.seek(0)
-    sample = part.read(_SAMPLE_BYTES)
-    while sample.isascii() and b"\0" not in sample and (more := part.read(_SAMPLE_BYTES)):
-        sample = more
-    if (encoding := detect(sample)[0]) is None:
-        raise ChatError("files.import_binary")
-    part.seek(0)
-    return io.TextIOWrapper(part, encoding)
 
 
 def _grouped(stream: JsonStream) -> Iterator[object]:

@@ -41,6 +41,7 @@ class ImportReport:
     left_out: LeftOut = field(default_factory=Counter)
     session_id: str = ""  # of the chat that was last written in
     stopped_by: ChatError | None = None
+    guessed: str = ""  # an encoding that is in doubt
     share_read: float = 0.0
     done: bool = False
 
@@ -53,6 +54,8 @@ class ImportReport:
         lines += [
             say(f"imports.left_{kind}", language, count=n) for kind, n in sorted((+self.left_out).items())
         ]
+        if self.guessed:
+            lines.append(say("imports.guessed", language, encoding=self.guessed))
         if self.stopped_by:
             lines.append(say("imports.stopped", language, cause=self.stopped_by.sentence(language)))
         return lines
@@ -105,7 +108,7 @@ class Importer:
             raise ChatError("files.no_messages")
         if report.session_id:
             self._planner.current(report.session_id)  # the others are counted when they are opened
-        yield replace(report, share_read=1.0, done=True)
+        yield replace(report, guessed=source.guessed, share_read=1.0, done=True)
 
     def _read(
         self, given: object, number: int, alone: bool, most: int | None, report: ImportReport

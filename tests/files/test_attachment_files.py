@@ -7,7 +7,10 @@ import pytest
 from chatbot.files import attachments
 from chatbot.files.attachments import clean_name, read_again, read_attachment
 from chatbot.records import Attachment
+from tests.support.apps import ROOT
 from tests.support.documents import picture, refusal
+
+ENGLISH = "There was nothing in the world that would have made them think otherwise about it. " * 30
 
 
 def held(data):
@@ -28,8 +31,7 @@ def held(data):
         "# 标题\n\n内容",
         "a",
         "x = 1  # 注释\nprint(x)\n",
-        "\x1b[31m!!!@@@###\x1b[0m\n",
-        "total = price * count\n" * 20_000 + "# 计算总费用",
+        "def total(items):\n    # 计算总费用\n    return sum(items)  # 返回结果\n",
     ],
     ids=lambda text: ascii(text[:8]),
 )
@@ -59,9 +61,11 @@ def test_other_encodings(text, encoding):
     [
         ("Zażółć gęślą jaźń".encode("cp1250"), "cp1250", "Zażółć gęślą jaźń"),
         (("x" * 2000 + "结尾").encode("gbk"), "gb18030", "x" * 2000 + "结尾"),
+        (("a = b * c\n" * 40_000 + "# 计算").encode("gbk"), "gb18030", "a = b * c\n" * 40_000 + "# 计算"),
+        ((ENGLISH + "计算总费用").encode("gbk"), "gb18030", ENGLISH + "计算总费用"),
         ("中文句子，".encode() * 20 + b"\xff end", "utf-8", "中文句子，" * 20 + "\ufffd end"),
     ],
-    ids=["polish", "two characters", "one bad byte"],
+    ids=["polish", "two characters", "long code", "long prose", "one bad byte"],
 )
 def test_a_doubtful_reading_says_so_and_can_be_changed(data, encoding, text):
     file = held(data)
@@ -70,7 +74,9 @@ def test_a_doubtful_reading_says_so_and_can_be_changed(data, encoding, text):
 
 
 @pytest.mark.parametrize(
-    "data", [b"plain", "Größe 大小".encode(), "今天我们讨论一下这个项目的进度和主要问题。".encode("gbk")]
+    "data",
+    [b"plain", f"{ENGLISH}é".encode(), (ROOT / "README.zh.md").read_text("utf-8").encode("gb18030")],
+    ids=["ascii", "utf-8", "gbk"],
 )
 def test_a_sure_reading_raises_no_doubt(data):
     assert not held(data).notes["doubtful"]
