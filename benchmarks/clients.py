@@ -64,6 +64,7 @@ class Caller:
         self.site = site
         self.session_id = session_id or new_id()
         self.on_frame: Callable[[str], object] = lambda _: None
+        self.headers: dict[str, str] = {}
         self._hash = uuid.uuid4().hex
         self._reading = asyncio.Lock()
         self._ended: dict[str, dict[str, Any]] = {}
@@ -75,7 +76,7 @@ class Caller:
             "fn_index": self.site.events[name],
             "session_hash": self._hash,
         }
-        async with self.site.http.post("/gradio_api/queue/join", json=body) as response:
+        async with self.site.http.post("/gradio_api/queue/join", json=body, headers=self.headers) as response:
             event_id = (await response.json())["event_id"]
         async with self._reading:  # a session's events share one stream
             if event_id not in self._ended:
@@ -119,7 +120,8 @@ class Caller:
         return timing.whole()
 
     async def _read(self) -> None:
-        async with self.site.http.get(f"/gradio_api/queue/data?session_hash={self._hash}") as response:
+        path = f"/gradio_api/queue/data?session_hash={self._hash}"
+        async with self.site.http.get(path, headers=self.headers) as response:
             held = bytearray()
             async for data in response.content.iter_any():
                 held += data
@@ -154,8 +156,14 @@ class Tab(Caller):
         self.session_id = (await self._event("on_act", action="clear"))[-1]["session"]
 
     async def draft(self, text: str) -> dict[str, Any]:
-        headers = {"X-Session": self.session_id, "X-Visitor": self.visitor}
-        async with self.site.http.post("/page/draft", json={"text": text}, headers=headers) as response:
+        return await self._post("draft", json={"text": text})
+
+    async def attach(self, name: str, data: bytes) -> None:
+        await self._post("attach", params={"name": name}, data=data)
+
+    async def _post(self, route: str, **request: Any) -> dict[str, Any]:
+        headers = self.headers | {"X-Session": self.session_id, "X-Visitor": self.visitor}
+        async with self.site.http.post(f"/page/{route}", headers=headers, **request) as response:
             return await response.json()
 
     async def _event(self, name: str, **event: object) -> list[Any]:

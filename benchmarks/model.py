@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import re
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from tests.support.standin import Record, Reply, StandIn
 SUMMARY_TOKENS = 600
 LARGE_BYTES = 200_000
 ORDER = re.compile(r"ASK(\d+)Z(\d+)R(\d+)([a-z]*)")
+TOOL_CALLS = {"tool": 1, "tools": 10}  # to `add`, before the reply
 FAULTS: dict[str, dict[str, Any]] = {
     "limited": {"status": 429, "code": "limit_requests"},  # these two pass on a second attempt
     "flaky": {"status": 500},
@@ -40,7 +42,7 @@ class Order:
 
     tokens: int
     rate: int = 0
-    kind: str = ""  # "code", "markdown" (a history's usual answer) or one of FAULTS
+    kind: str = ""  # "code", "markdown" (a history's usual answer), or one of TOOL_CALLS or FAULTS
     tag: int = field(default_factory=lambda: next(_tags))
 
     def ask(self, question: str = "Tell me more.") -> str:
@@ -82,6 +84,10 @@ class Model:
         self.process.kill()
         self.process.wait()
 
+    def set(self, **fields: float) -> None:
+        """`summary_seconds` is how long a summary takes, and `listed` is how many models it has."""
+        httpx.post(f"{self.origin}/set", json=fields, trust_env=False).raise_for_status()
+
     def calls(self) -> list[dict[str, Any]]:
         """The stand-in's own record. A summary's `tag` is that of a question in it, if any."""
         return httpx.get(f"{self.origin}/calls", trust_env=False, timeout=60).json()
@@ -96,11 +102,20 @@ class _Server(StandIn):
         self.responder = self._answer
         self._notes: list[tuple[Record, dict[str, Any]]] = []
         self._attempts: dict[int, int] = defaultdict(int)
-        self._summary = Reply(chunks=["".join(Writer().prose(SUMMARY_TOKENS)).strip()])
+        self._summary = "".join(Writer().prose(SUMMARY_TOKENS)).strip()
+        self._set = {"summary_seconds": 0, "listed": 1}
         self._recall_header = say("recall.header", "en")
 
     def routes(self) -> list[web.RouteDef]:
-        return [*super().routes(), web.get("/calls", self._calls)]
+        return [*super().routes(), web.get("/calls", self._calls), web.post("/set", self._take)]
+
+    async def _take(self, request: web.Request) -> web.Response:
+        self._set |= await request.json()
+        return web.Response()
+
+    async def _models(self, request: web.Request) -> web.Response:
+        names = ["qwen-plus", *(f"maker-{n % 20}/model-{n}" for n in range(1, self._set["listed"]))]
+        return web.json_response({"object": "list", "data": [{"id": name} for name in names]})
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         # Counted beforehand in a thread, or the stand-in itself would pause every other stream.
@@ -109,21 +124,39 @@ class _Server(StandIn):
         return await super()._complete(request)
 
     def _answer(self, body: dict[str, Any]) -> Reply:
-        asked = body["messages"][-1]["content"]
-        summary = is_summary(body)
-        found = ORDER.search(asked) if summary else ORDER.fullmatch(asked[-60:].split()[-1])
-        notes = {"tag": found and int(found[1]), "summary": summary, "recalled": self._recall_header in asked}
+        said, summary = body["messages"], is_summary(body)
+        question = next(message for message in reversed(said) if message["role"] == "user")
+        asked = "\n".join(str(message["content"]) for message in (said if summary else [question]))
+        found = ORDER.search(asked, max(0, asked.rfind("ASK")))
+        notes: dict[str, Any] = {
+            "tag": found and int(found[1]),
+            "summary": summary,
+            "recalled": self._recall_header in asked,
+            "image": "image_url" in asked,
+            "tool_result": said[-1]["content"] if said[-1]["role"] == "tool" else None,
+            "wants_tool": False,
+        }
         self._notes.append((self.requests[-1], notes))
-        if summary or not found:
-            return self._summary if summary else Reply("A short answer.")
+        if summary:
+            return Reply(chunks=[self._summary[:-1], self._summary[-1]], pace=self._set["summary_seconds"])
+        if not found:
+            return Reply("A short answer.")
         order = Order(int(found[2]), int(found[3]), found[4], int(found[1]))
+        if order.kind in TOOL_CALLS and body.get("tools") and notes["tool_result"] is None:
+            notes["wants_tool"] = True
+            names = (tool["function"]["name"] for tool in body["tools"])
+            name = next(name for name in names if name.endswith("add"))
+            return Reply(tool_calls=[(name, json.dumps({"a": order.tag, "b": 1}))] * TOOL_CALLS[order.kind])
         self._attempts[order.tag] += 1
         passed = order.kind in ("limited", "flaky") and self._attempts[order.tag] > 1
         return replace(order.reply(), **({} if passed else FAULTS.get(order.kind, {})))
 
     async def _calls(self, request: web.Request) -> web.Response:
         names = ("input_tokens", "output_tokens", "status", "completed", "started", "due", "ended")
-        rows = [notes | {name: getattr(record, name) for name in names} for record, notes in self._notes]
+        rows = [
+            notes | {"model": record.body["model"]} | {name: getattr(record, name) for name in names}
+            for record, notes in self._notes
+        ]
         return web.json_response(rows)
 
 

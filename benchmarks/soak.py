@@ -1,30 +1,39 @@
 """Fifty visitors, a faulty model and a crash; then the books must balance and the server be at rest."""
 
 import asyncio
-import random
+import tempfile
 import time
+from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
-import aiohttp
 import psutil
 
+from benchmarks import features
 from benchmarks.apps import Server, running
-from benchmarks.audit import MARK, Diary, audit
-from benchmarks.clients import Caller, Site, Tab, connected
-from benchmarks.model import FAULTS, Order
+from benchmarks.audit import Diary, audit
+from benchmarks.clients import connected
+from benchmarks.memory import load_encoder
 from benchmarks.report import Run, Table
-from benchmarks.texts import Writer
-from chatbot.locales import say
-from tests.support.apps import Refused, new_id
+from benchmarks.soak_visitor import Visitor
 
 VISITORS = 50
-FAULT_SHARE = 0.2
-ENDINGS = {"read": 65, "stop": 12, "refresh": 15, "clear": 8}  # of a turn, by weight
-# So that stalls end, and sessions compact, many times within the run.
-SETTINGS: dict[str, Any] = {"stall_seconds": 5, "min_new_token_count": 2_000}
-TURN_SECONDS = 90
+INVITED, SHORT_OF_MONEY = range(20), range(20, 24)
+SMALL_BUDGET_A_MINUTE = Decimal("0.01")  # in CNY; it runs out before the end
+SETTINGS: dict[str, Any] = {
+    "stall_seconds": 5,  # so that stalls end, and sessions compact, many times within the run
+    "min_new_token_count": 2_000,
+    "daily_cost": "10000 CNY",
+    "visitor_monthly_cost": "1000 CNY",
+}
+SUMMARY_SECONDS = 2
+KILL_AT = 0.25  # of the run
 SETTLE_SECONDS = 10
-MORE_THREADS, MORE_MEMORY = 4, 1.25
+MORE_THREADS = 4
+# What the caches may hold: recall indexes 150, histories 24, drawn messages 16, and 1,000 tabs.
+CACHES_MB = 200
+LEVEL = 1.03
+STEPS = 6  # in which memory is noted, after the restart
 
 
 async def measure(run: Run) -> list[Table]:
@@ -32,26 +41,44 @@ async def measure(run: Run) -> list[Table]:
     table = Table(
         "Soak",
         f"{minutes:g} minutes of {VISITORS} visitors, half through the page's events and half through "
-        "the API, who send, stop, clear and refresh. A fifth of their turns meet a 429, a 500, a stall or "
-        "a dropped connection, and the server gets `kill -9` halfway. Stalls are given up after 5 s and "
-        "sessions compact every 2,000 tokens. Rest is the state after one quiet turn by as many visitors, "
-        "before the soak.",
+        "the API, who send, stop, clear and refresh, move between three models on two servers, and call an "
+        "MCP tool. Those on the page also type, and attach files and images. All are under money budgets; "
+        f"{len(INVITED) + len(SHORT_OF_MONEY)} are invited, {len(SHORT_OF_MONEY)} of them with too little. A "
+        "fifth of their turns meet a 429, a 500, a stall or a dropped connection, and the server gets "
+        "`kill -9` a quarter of the way. Stalls are given up after 5 s, and sessions compact every 2,000 "
+        "tokens, with recall by meaning. Rest is the state before the soak, with the encoder loaded and "
+        "after one quiet turn by as many visitors.",
     )
-    diary = Diary()
-    with running("ours", run.model, **SETTINGS) as server:
+    diary, seconds = Diary(), minutes * 60
+    small = SMALL_BUDGET_A_MINUTE * Decimal(str(minutes))
+    diary.budgets = dict.fromkeys(SHORT_OF_MONEY, small)
+    run.model.set(summary_seconds=SUMMARY_SECONDS)
+    with (
+        tempfile.TemporaryDirectory(prefix="bench-") as folder,
+        running("ours", run.model, **SETTINGS, **features.settings_in(Path(folder), run.model)) as server,
+    ):
+        await load_encoder(server)
+        earlier = len(run.model.calls())
+        passes = features.invite(server, INVITED, "1000 CNY")
+        passes |= features.invite(server, SHORT_OF_MONEY, f"{small} CNY")
         async with connected(server.url) as site:
-            await asyncio.gather(*(Visitor(site, number, diary).warm_up() for number in range(VISITORS)))
+            await asyncio.gather(
+                *(Visitor(site, n, diary, passes.get(n, {})).warm_up() for n in range(VISITORS))
+            )
         before = await _rest(server)
         async with connected(server.url) as site:
-            seconds = minutes * 60
-            visits = [Visitor(site, number, diary).visit(time.time() + seconds) for number in range(VISITORS)]
-            await asyncio.gather(*visits, _crash(server, seconds / 2, diary))
+            until = time.time() + seconds
+            visits = (Visitor(site, n, diary, passes.get(n, {})).visit(until) for n in range(VISITORS))
+            sizes, *_ = await asyncio.gather(_crash_and_watch(server, until, diary), *visits)
         after = await _rest(server)
+        diary.tool_runs = features.tool_runs(Path(folder))
         async with connected(server.url) as site:
-            await audit(site, diary, calls := run.model.calls(), table)
-        tracebacks = server.log.count("Traceback")
-        if tracebacks:
-            print(server.log[-5000:])
+            await audit(site, diary, calls := run.model.calls()[earlier:], table)
+        if tracebacks := server.log.count("Traceback"):
+            print(server.log[server.log.index("Traceback") :][:5000])
+    table.put("Memory at rest before, MB", "count", before["memory"])
+    for step, size in enumerate(sizes, 1):
+        table.put(f"Memory {step}/{STEPS} of the way from the restart, MB", "count", size)
     table.at_most("Tracebacks in the server's log", tracebacks, 0)
     table.at_most("Running turns at rest", after["turns"], 0)
     table.at_most("Visitors' connections at rest", after["visitors"], 0)
@@ -60,108 +87,26 @@ async def measure(run: Run) -> list[Table]:
     )
     table.at_most("Idle connections kept for the model, at most one a visitor", after["model"], VISITORS)
     table.at_most("Threads at rest", after["threads"], before["threads"], plus=MORE_THREADS)
-    table.at_most("Memory at rest, MB", after["memory"], before["memory"], MORE_MEMORY)
+    highest = max(*sizes, after["memory"])
+    table.at_most(
+        "Memory stays within what the caches may hold, MB", highest, before["memory"], plus=CACHES_MB
+    )
+    table.at_most("Memory has levelled off over the last third, MB", sizes[-1], sizes[-3], LEVEL)
     return [table]
 
 
-class Visitor:
-    def __init__(self, site: Site, number: int, diary: Diary) -> None:
-        self._site, self._number, self._diary = site, number, diary
-        self._random, self._writer = random.Random(number), Writer(number)
-        self._token = new_id()
-        self._overtaken = False
-        self._tab = self._new_tab(new_id())
-
-    async def warm_up(self) -> None:
-        await self._tab.open()
-        await self._send(Order(100, 50))
-        self._tab.close()
-
-    async def visit(self, until: float) -> None:
-        step = self._tab.open
-        while time.time() < until:
-            began = time.time()
-            try:
-                async with asyncio.timeout(TURN_SECONDS):
-                    await step()
-                step = self._turn
-            except (aiohttp.ClientError, OSError, Refused) as error:
-                self._diary.errors.append((began, time.time(), repr(error)))
-                step = self._refresh
-            await asyncio.sleep(self._random.uniform(0.2, 2))
-        self._tab.close()
-
-    async def _turn(self) -> None:
-        chance = self._random
-        fault = chance.choice(list(FAULTS)) if chance.random() < FAULT_SHARE else ""
-        order = Order(chance.randint(30, 300), 50, fault)
-        [ending] = chance.choices(list(ENDINGS), list(ENDINGS.values()))
-        self._diary.done.update([f"Turns ended by {ending}", f"Turns with fault: {fault or 'none'}"])
-        sending = asyncio.create_task(self._send(order))
-        try:
-            if ending != "read":
-                await asyncio.wait([sending], timeout=chance.uniform(0, order.tokens / order.rate))
-            if ending == "refresh":
-                sending.cancel()
-                self._overtaken = order.tag not in self._diary.accepted
-                return await self._refresh()
-            if ending != "read":
-                self._diary.stopped[order.tag] = time.time()
-                await (self._tab.stop() if ending == "stop" else self._tab.clear())
-                self._diary.owners[self._tab.session_id] = self._number  # a Clear can overtake its send
-            await sending
-        finally:
-            sending.cancel()
-            await asyncio.gather(sending, return_exceptions=True)
-
-    async def _send(self, order: Order) -> None:
-        tab, diary = self._tab, self._diary
-        diary.visitors[order.tag] = self._number
-        diary.owners[tab.session_id] = self._number
-
-        def see(frame: str) -> None:
-            self._see(frame)
-            if not isinstance(tab, Tab):  # the API gives no frame until the message is stored
-                diary.accepted.add(order.tag)
-
-        tab.on_frame = see
-        overtaken, self._overtaken = self._overtaken, False
-        try:
-            await tab.say(order.ask(self._writer.line(20)))
-        except Refused as refusal:
-            if overtaken and str(refusal) == say("service.busy", "en"):
-                self._overtaken = True  # that turn may outlast the next send too
-                diary.done["Sends refused as busy, after a refresh had overtaken the send before"] += 1
-            elif not order.kind:
-                raise
-
-    async def _refresh(self) -> None:
-        self._tab.close()
-        self._tab = self._new_tab(self._tab.session_id)
-        await self._tab.open()  # a page follows a running turn to its end
-        while (await self._tab.api("snapshot"))["running"]:  # noqa: ASYNC110
-            await asyncio.sleep(0.5)
-
-    def _new_tab(self, session_id: str) -> Caller:
-        tab = Tab(self._site, session_id, self._token) if self._number % 2 else Caller(self._site, session_id)
-        tab.on_frame = self._see
-        return tab
-
-    def _see(self, frame: str) -> None:
-        for kind, digits in MARK.findall(frame):
-            tag = int(digits)
-            self._diary.shown.add((self._number, tag))
-            self._diary.accepted.add(tag)
-            if kind == "LAST":
-                self._diary.finished.setdefault(tag, time.time())
-
-
-async def _crash(server: Server, after: float, diary: Diary) -> None:
-    await asyncio.sleep(after)
+async def _crash_and_watch(server: Server, until: float, diary: Diary) -> list[float]:
+    """Gives the new process's memory at each step."""
+    await asyncio.sleep((until - time.time()) * KILL_AT)
     diary.killed = time.time()
     server.kill()
     await asyncio.to_thread(server.start)
     diary.restarted = time.time()
+    sizes = []
+    for left in range(STEPS, 0, -1):
+        await asyncio.sleep((until - time.time()) / left)
+        sizes.append(server.megabytes)
+    return sizes
 
 
 async def _rest(server: Server) -> dict[str, float]:
