@@ -6,15 +6,13 @@ It is aiohttp and not the OpenAI SDK because it reads a stream with half the CPU
 import asyncio
 import json
 import logging
-import ssl
+import time
 from contextlib import suppress
-from ipaddress import ip_address
 from types import SimpleNamespace
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
+from weakref import WeakKeyDictionary
 
 import aiohttp
-import certifi
 from langchain_core.messages import BaseMessage
 from pydantic import Field, InstanceOf
 from yarl import URL
@@ -26,6 +24,7 @@ from chatbot.models.cancellation import note_sent
 from chatbot.models.dialect import Dialect
 from chatbot.models.lessons import Lesson, lessons
 from chatbot.models.request_body import CallOptions, request_body
+from chatbot.models.route import Route, is_untrusted
 from chatbot.models.server_errors import Cause, Fault
 from chatbot.models.stream_parser import StreamParser
 from chatbot.records import JsonObject
@@ -34,8 +33,10 @@ log = logging.getLogger(__name__)
 
 MAX_LESSONS = 6  # in one call; each answers a different refusal
 CONNECT_SECONDS = 10
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
-LOCAL_DOMAINS = (".local", ".localhost", ".lan", ".internal", ".home.arpa")
+IDLE_SECONDS = 50
+READY_SECONDS = 1  # between two attempts to have a connection ready
+READY_AGAIN_SECONDS = 30  # after one that failed
+SILENT_SECONDS = 120  # routers forget a connection that says nothing for a few minutes, and tell nobody
 
 
 class Client:
@@ -45,19 +46,18 @@ class Client:
         base = URL(base_url)
         self.url = base.with_path(base.path.rstrip("/") + "/chat/completions", keep_query=True)
         self._responses_url = base.with_path(base.path.rstrip("/") + responses.PATH, keep_query=True)
-        self.is_local = _is_local(base.host or "")
+        self._route = Route(base_url)
+        self.is_local = self._route.is_local
         self._headers = {"Content-Type": "application/json", "Accept": "text/event-stream, application/json"}
         if key:
             self._headers["Authorization"] = f"Bearer {key}"
         # Shorter than a stall, so that a host that never answers is known to have cost nothing.
         self._timeout = aiohttp.ClientTimeout(connect=min(CONNECT_SECONDS, stall_seconds * 0.9))
-        # aiohttp's own `trust_env` would also send credentials from .netrc.
-        direct = base.host in LOOPBACK or proxy_bypass(base.host or "")
-        self._proxy = None if direct else getproxies().get(base.scheme)
-        self._tls: ssl.SSLContext | bool = True
-        if base.scheme == "https":
-            self._tls = ssl.create_default_context()
-            self._tls.load_verify_locations(certifi.where())  # Python on macOS may have no roots of its own
+        self._proxy = URL(self._route.proxy) if self._route.proxy else None
+        self._tls = self._route.tls
+        self._readying: asyncio.Task[None] | None = None
+        self._ready_due = 0.0
+        self._kept_since: WeakKeyDictionary[object, float] = WeakKeyDictionary()
         self._sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, asyncio.Task[None]]] = {}
 
     async def post(self, body: JsonObject) -> aiohttp.ClientResponse:
@@ -65,7 +65,7 @@ class Client:
         for may_repeat in (True, False):
             seen = SimpleNamespace(reused=False)
             try:
-                return await self._session().post(
+                response = await self._session().post(
                     self.url if "messages" in body else self._responses_url,
                     data=data,
                     headers=self._headers,
@@ -76,11 +76,47 @@ class Client:
             except (aiohttp.ClientError, OSError) as error:
                 # llama.cpp closes a connection after a stream without saying so, and idle ones time out.
                 if not (may_repeat and seen.reused):
-                    raise Fault(Cause.UNREACHABLE, f"{type(error).__name__}: {error}") from None
-                note_sent(False)
+                    raise self._fault(error) from None
+            else:
+                if not (may_repeat and seen.reused and response.status == 408):
+                    return response
+                response.close()  # some servers say so as they close an idle connection
+            note_sent(False)
         raise AssertionError
 
+    def connect_ahead(self) -> None:
+        """Have a connection ready for the next call. No request is made on it, and nobody waits for it."""
+        # Nearby, there is no handshake worth saving, and a small server may take one connection at a time.
+        if (self.is_local and not self._tls) or time.monotonic() < self._ready_due:
+            return
+        if not self._readying or self._readying.done():
+            self._readying = asyncio.create_task(self._make_ready(self._session()))
+
+    async def _make_ready(self, session: aiohttp.ClientSession) -> None:
+        assert session.connector
+        request = aiohttp.ClientRequest("POST", self.url, proxy=self._proxy, loop=asyncio.get_running_loop())
+        try:
+            connection = await session.connector.connect(request, [], self._timeout)  # an idle one, if any
+        except (aiohttp.ClientError, OSError):  # the call will meet the same fault, and report it
+            self._ready_due = time.monotonic() + READY_AGAIN_SECONDS
+            return
+        now = time.monotonic()
+        if now - self._kept_since.setdefault(connection.protocol, now) > SILENT_SECONDS:
+            connection.close()
+            return await self._make_ready(session)
+        connection.release()
+        self._ready_due = now + READY_SECONDS
+
+    def _fault(self, error: Exception) -> Fault:
+        words = f"{type(error).__name__}: {error}"
+        if isinstance(error, aiohttp.ClientHttpProxyError):  # its own words have the proxy's password
+            words = f"The proxy answered {error.status} {error.message}"
+        return Fault(Cause.UNTRUSTED if is_untrusted(error) else Cause.UNREACHABLE, words)
+
     async def close(self) -> None:
+        if self._readying:
+            with suppress(RuntimeError):
+                self._readying.get_loop().call_soon_threadsafe(self._readying.cancel)
         for loop, (session, keeper) in list(self._sessions.items()):
             with suppress(RuntimeError):  # that loop has closed
                 loop.call_soon_threadsafe(keeper.cancel)
@@ -99,7 +135,7 @@ class Client:
                 await self._sessions.pop(loop)[0].close()
 
         if loop not in self._sessions:
-            connector = aiohttp.TCPConnector(limit=0, ssl=self._tls, keepalive_timeout=50)
+            connector = aiohttp.TCPConnector(limit=0, ssl=self._tls or True, keepalive_timeout=IDLE_SECONDS)
             jar = aiohttp.DummyCookieJar()
             trace = aiohttp.TraceConfig()
             trace.on_request_headers_sent.append(_on_sent)
@@ -118,13 +154,6 @@ async def _on_sent(*_: Any) -> None:
 async def _on_reuse(_session: Any, context: Any, _details: Any) -> None:
     if context.trace_request_ctx:
         context.trace_request_ctx.reused = True
-
-
-def _is_local(host: str) -> bool:
-    try:
-        return not ip_address(host).is_global
-    except ValueError:
-        return "." not in host or host.endswith(LOCAL_DOMAINS)
 
 
 class CompatibleModel(StreamingModel):

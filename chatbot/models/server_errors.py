@@ -32,6 +32,7 @@ class Cause(StrEnum):
     RATE_LIMITED = auto()
     SERVER = auto()
     UNREACHABLE = auto()
+    UNTRUSTED = auto()
     STALLED = auto()
     DEADLINE = auto()
     GAVE_UP = auto()

@@ -1,6 +1,7 @@
 """DashScope's native protocol through LangChain's ChatTongyi, held to the same contract as the rest."""
 
 from collections.abc import Generator, Iterator
+from functools import cached_property
 from typing import Any
 
 import requests
@@ -11,6 +12,7 @@ from pydantic import SecretStr
 
 from chatbot.models.base import Delta, StreamingModel, read_blocking
 from chatbot.models.request_body import CallOptions, as_parts
+from chatbot.models.route import Route, is_untrusted
 from chatbot.models.server_errors import Cause, Fault, refusal
 from chatbot.models.stream_parser import StreamParser
 from chatbot.records import ChatMessage, JsonObject
@@ -41,6 +43,10 @@ class TongyiModel(StreamingModel):
     def _llm_type(self) -> str:
         return "tongyi"
 
+    @cached_property
+    def _route(self) -> Route:
+        return Route(self.base_url)
+
     def body(self, messages: list[BaseMessage], options: CallOptions) -> JsonObject:
         """The native protocol's fields, flattened."""
         body = super().body(messages, options)
@@ -66,8 +72,7 @@ class TongyiModel(StreamingModel):
             if "text/event-stream" not in response.headers.get("Content-Type", ""):
                 raise Fault(Cause.NOT_A_STREAM, response.headers.get("Content-Type"))
 
-        session = requests.Session()
-        session.auth = lambda request: request  # or .netrc would replace the key
+        session = self._route.blocking_session()
         session.hooks["response"].append(check)
         # ChatTongyi's own `stream` holds each chunk back until the next, and drops it on a fault.
         responses = tongyi.stream_completion_with_retry(
@@ -82,9 +87,8 @@ class TongyiModel(StreamingModel):
                 choice = response["output"]["choices"][0]
                 yield dict(choice["message"]), choice["finish_reason"], dict(response["usage"] or {})
         except requests.RequestException as error:
-            raise Fault(
-                Cause.CUT_OFF if opened else Cause.UNREACHABLE, f"{type(error).__name__}: {error}"
-            ) from None
+            unopened = Cause.UNTRUSTED if is_untrusted(error) else Cause.UNREACHABLE
+            raise Fault(Cause.CUT_OFF if opened else unopened, f"{type(error).__name__}: {error}") from None
         finally:
             for response in opened:
                 response.close()

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from chatbot.memory.compaction import Scope
 from chatbot.memory.planner import Planner
+from chatbot.models.servers import Servers
 from chatbot.records import Visitor
 from chatbot.service.base import UseCases
 from chatbot.sessions.options import hide_system_prompt
@@ -19,6 +20,7 @@ class TurnUseCases(UseCases):
     _turns: TurnManager
     _drafts: Drafts
     _planner: Planner
+    _provider: Servers
 
     async def send(
         self,
@@ -53,7 +55,11 @@ class TurnUseCases(UseCases):
         await self._turns.stop(session_id)
 
     async def draft(self, session_id: str, visitor: Visitor, text: str, replaces: int | None = None) -> Draft:
-        return await self._run_for_session(self._drafts.price, session_id, visitor, text, replaces)
+        """Someone is typing, so a connection to their model's server is made ready too."""
+        draft = await self._run_for_session(self._drafts.price, session_id, visitor, text, replaces)
+        if text and not draft.refusal:
+            self._provider.server_of(draft.model).connect_ahead(draft.model)
+        return draft
 
     async def preview(
         self, session_id: str, text: str, replaces: int | None = None, must_fit: bool = True

@@ -19,6 +19,7 @@ from chatbot.turns.submit import check_sendable
 
 @dataclass(frozen=True, slots=True)
 class Draft:
+    model: str
     tokens: int
     parts: dict[Part, int]
     exact: bool
@@ -77,6 +78,7 @@ class Drafts:
         summarises = request.cut is not None and sent is request
         compacts_first = request.cut is not None and not request.behind
         draft = Draft(
+            config.model,
             tokens,
             prompt.parts,
             is_exact(config, prompt.input),
