@@ -120,6 +120,14 @@ class HostedServer(Server):
     def refresh(self, name: str | None = None, force: bool = False) -> Future[None] | None:
         return self._discovery.refresh(self._bare(name) if name else None, force) if self._discovery else None
 
+    def connect_ahead(self, name: str) -> None:
+        if self.endpoint.native or self.endpoint.missing_key:
+            return
+        if (loading := super().start()).done() and not loading.result():
+            self.chat_model(name)  # which makes the client
+            if client := self._client:
+                client.connect_ahead()
+
     def start(self) -> Future[ChatError | None]:
         self.refresh()
         return super().start()
@@ -133,6 +141,8 @@ class HostedServer(Server):
             return Status("asking")
         if self.names[0]:
             return self._status
+        if listing.failure and listing.failure.untrusted:
+            return Status("failed", error=ChatError("models.untrusted"))
         status = listing.failure.status if listing.failure else 200
         keys = {200: "servers.no_models", 401: "models.bad_key", 403: "models.bad_key"}
         return Status("failed", error=ChatError(keys.get(status or 0, "models.unreachable")))

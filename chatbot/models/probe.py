@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from chatbot.models.route import Route, is_untrusted
 from chatbot.records import JsonObject
 
 if TYPE_CHECKING:
@@ -13,15 +14,15 @@ if TYPE_CHECKING:
 
 CONNECT_SECONDS = 5
 MAX_BYTES = 64 << 20
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class NoAnswer(Exception):
     """The server gave no JSON. `status` is None when it could not be reached, or took too long."""
 
-    def __init__(self, status: int | None = None) -> None:
+    def __init__(self, status: int | None = None, untrusted: bool = False) -> None:
         super().__init__(status)
         self.status = status
+        self.untrusted = untrusted  # its certificate was refused
 
 
 class Probe:
@@ -62,8 +63,8 @@ class Probe:
                     data += part
                     if len(data) > MAX_BYTES or time.monotonic() > deadline:
                         raise NoAnswer
-        except requests.RequestException:
-            raise NoAnswer from None
+        except requests.RequestException as error:
+            raise NoAnswer(untrusted=is_untrusted(error)) from None
         try:
             return json.loads(data)
         except (ValueError, RecursionError):
@@ -71,14 +72,11 @@ class Probe:
 
     @cached_property
     def _session(self) -> "requests.Session":
-        import requests
-
-        def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        def sign(request: "requests.PreparedRequest") -> "requests.PreparedRequest":
             if self._key:
                 request.headers["Authorization"] = f"Bearer {self._key}"
             return request
 
-        session = requests.Session()
-        session.auth = sign  # even with no key, or credentials from .netrc would be sent
-        session.trust_env = self._parts.hostname not in LOOPBACK
+        session = Route(self.base_url).blocking_session()
+        session.auth = sign
         return session

@@ -117,6 +117,9 @@ class Server(Provider):
         """Ask the server for its list, and about this model. None if there is nothing to wait for."""
         return None
 
+    def connect_ahead(self, name: str) -> None:
+        """A call to this model is likely to come soon. Runs on the event loop, and returns at once."""
+
     def start(self) -> Future[ChatError | None]:
         return self._begin(again=False)
 
