@@ -109,19 +109,19 @@ async def money(turns: int) -> Table:
         f"One chat of {turns} turns of 250 tokens, one question in five about the past. A summary is "
         f"{SUMMARY_TOKENS} tokens. Every request is priced alike, with a prefix cache whose hits cost 20%.",
     )
-    whole = langchain(turns, 10**9, retrieving=False)
-    bills = {
-        "The whole history": whole,
-        "ours": await ours(turns, None),
-        **{f"ours, {n:,} verbatim": await ours(turns, n) for n in VERBATIM_CHOICES[2::-1]},
-        "LangChain middleware": langchain(turns, TRIGGER, retrieving=False),
-        "With its retriever": langchain(turns, TRIGGER, retrieving=True),
-    }
-    for row, (bill, recalled) in bills.items():
-        table.put(row, "money, %", float(100 * bill.cost / whole[0].cost))
-        table.put(row, "tokens, %", 100 * bill.tokens / whole[0].tokens)
+    whole, _ = langchain(turns, 10**9, retrieving=False)
+
+    def put(row: str, bill: Bill, recalled: float) -> None:
+        table.put(row, "money, %", float(100 * bill.cost / whole.cost))
+        table.put(row, "tokens, %", 100 * bill.tokens / whole.tokens)
         table.put(row, "summaries", bill.summaries)
         table.put(row, "recalled a turn", round(recalled))
+
+    put("ours", *await ours(turns, None))
+    for verbatim in VERBATIM_CHOICES[:2]:
+        put(f"ours, {verbatim:,} verbatim", *await ours(turns, verbatim))
+    put("LangChain middleware", *langchain(turns, TRIGGER, retrieving=False))
+    put("With its retriever", *langchain(turns, TRIGGER, retrieving=True))
     table.at_most("At most 32% of the whole history's cost", table.get("ours", "money, %"), 32)
     return table
 

@@ -13,7 +13,7 @@ from chatbot.memory.terms import UNSPACED, is_character
 Scores = NDArray[np.float32]
 
 LENGTH_EFFECT = 0.3  # BM25's b
-MEANING = 0.45  # its share of a score; words have the rest
+WORDS = 0.55  # their greatest share of a score; meaning has the rest
 # An answer often shares no word with the question, but stands next to a segment that does.
 # A match lends a share of its score to segments on either side, halved for each stretch of text between.
 NEIGHBOURS = 4
@@ -61,7 +61,8 @@ def blend(words: WordMatch, meaning: Scores | None) -> Scores:
     """Squared, so that one strong match outweighs a crowd of weak ones."""
     if meaning is None:
         return _relative(words.scores) ** 2
-    return (1 - MEANING) * _relative(words.scores) ** 2 + MEANING * _relative(meaning) ** 2
+    share = WORDS if words.known else WORDS / 3  # single characters also match by chance
+    return share * _relative(words.scores) ** 2 + (1 - share) * _relative(meaning) ** 2
 
 
 def with_neighbours(scores: Scores, sizes: Scores) -> Scores:
