@@ -31,9 +31,9 @@ class Encoder:
 
     def encode(self, texts: Sequence[str]) -> NDArray[np.int8]:
         """One vector for each text, at one byte a number. Only its direction means anything."""
-        batch = [self._ids(text) for text in texts]
-        states = np.asarray(self._engine.forward_batch(batch).last_hidden_state)
-        means = np.stack([state[: len(ids)].mean(0) for state, ids in zip(states, batch, strict=True)])
+        # One at a time: a padded batch is slower on a CPU, and the engine would keep its 300 MB of buffers.
+        states = (self._engine.forward_batch([self._ids(text)]).last_hidden_state for text in texts)
+        means = np.stack([np.asarray(state)[0].mean(0) for state in states])
         return np.rint(means * SCALE / np.abs(means).max(1, keepdims=True)).astype(np.int8)
 
     def _ids(self, text: str) -> list[int]:
