@@ -26,7 +26,7 @@ class TurnUseCases(UseCases):
         self,
         session_id: str,
         visitor: Visitor,
-        text: str,
+        text: str | None,
         replaces: int | None = None,
         seen: int | None = None,
         attended: bool = False,
@@ -34,7 +34,7 @@ class TurnUseCases(UseCases):
         """Store the message and start its turn, which goes on whether or not anyone follows it.
 
         `seen` is the `last_question` of the snapshot that the sender was looking at. `attended` says that the
-        sender can be asked to allow a tool call.
+        sender can be asked to allow a tool call. With no text, it is a Retry of the question `replaces`.
         """
         await self.start()
         with self._refusals.noting(visitor.id):
