@@ -73,6 +73,11 @@ def running(name: str, model: Model, history: Sequence[Any] = (), **settings: An
         server.start()
         try:
             yield server
+        except Exception as error:
+            error.add_note(
+                f"The server's exit code is {server.process.poll()}. Its log ends:\n{server.log[-3000:]}"
+            )
+            raise
         finally:
             server.kill()
 
