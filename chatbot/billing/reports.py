@@ -71,8 +71,11 @@ class Spending:
     whole: list[UsageRow]  # the chosen range, as are the rest
     by_day: list[UsageRow]
     by_model: list[UsageRow]
-    by_chat: list[UsageRow]  # the dearest
-    more_chats: bool
+    by_chat: Sequence[UsageRow] = ()  # the dearest
+    more_chats: bool = False
+
+    def with_chats(self, dearest: Sequence[UsageRow]) -> "Spending":
+        return replace(self, by_chat=dearest[:LISTED_CHATS], more_chats=len(dearest) > LISTED_CHATS)
 
 
 class Reports:
@@ -95,17 +98,17 @@ class Reports:
             both = _rows(connection, ["day", "model"], days, visitors)
             by_day = added(both, keep=0)
             lately = by_day if days == month else _rows(connection, ["day"], month, visitors, BRIEF)
-            by_chat = _rows(connection, ["session"], days, visitors, BRIEF, LISTED_CHATS + 1)
-        by_chat = _dearest_first(by_chat)
         return Spending(
             added(row for row in lately if row.key == (today.isoformat(),)),
             added(lately),
             added(by_day),
             by_day,
             _dearest_first(added(both, keep=1)),
-            by_chat[:LISTED_CHATS],
-            len(by_chat) > LISTED_CHATS,
         )
+
+    def dearest_chats(self, visitors: Collection[str], days: Days) -> list[UsageRow]:
+        with self._database.reading() as connection:
+            return _dearest_first(_rows(connection, ["session"], days, visitors, BRIEF, LISTED_CHATS + 1))
 
     def tally_old_calls(self, price_of: Callable[[str], Price | None], free: bool) -> None:
         """A database from before there were tallies has calls that they lack. `free` is for the unpriced."""

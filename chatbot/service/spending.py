@@ -1,5 +1,6 @@
 """Spending and budgets. A subject is a visitor's id, or "app"."""
 
+import asyncio
 from collections.abc import Sequence
 
 from chatbot.billing.allowances import APP, Allowance, Allowances
@@ -21,7 +22,12 @@ class SpendingUseCases(UseCases):
     _resolver: ConfigResolver
 
     async def spending(self, visitor: Visitor, days: Days) -> Spending:
-        return await self._run(self._reports.spending, self._payers(visitor), days)
+        # Side by side: over a long range each sorts every row, and the two take about as long.
+        reports, payers = self._reports, self._payers(visitor)
+        spent, chats = await asyncio.gather(
+            self._run(reports.spending, payers, days), self._run(reports.dearest_chats, payers, days)
+        )
+        return spent.with_chats(chats)
 
     async def usage(
         self, by: Sequence[Grouping], days: Days | None = None, visitor: Visitor | None = None
