@@ -101,7 +101,8 @@ def check(
     ends = _check_tree(messages)
     known = {message.id: message for message in messages}
     for index, made in enumerate(compactions):
-        if made.covers_id not in ends or known[made.covers_id].position != made.covers_position:
+        placed = made.covers_id in ends and known[made.covers_id].position == made.covers_position
+        if not placed or made.cause not in ("", "cap", "budget"):
             raise fault("compactions", index)
     for index, file in enumerate(files):
         if not (known.keys() >= set(file.questions) and _is_sound(file)):
@@ -178,7 +179,8 @@ def _is_sound(file: Attachment) -> bool:
     except ValidationError:
         return False
     if image is None:
-        return not file.data and "image" not in file.notes
+        named = "encoding" in file.notes or "doubtful" not in file.notes
+        return named and not file.data and "image" not in file.notes
     from PIL import Image
 
     try:

@@ -309,3 +309,14 @@ def test_the_command_imports_for_whoever_is_alone_with_the_app_or_for_one_visito
     assert command(path, "--beside", public.id).returncode == 0
     assert list(sessions_of(public)) == ["Mine", "Other"]
     assert command(tmp_path / "missing").stderr.startswith("Cannot read")
+
+
+def test_an_encoding_in_doubt_is_reported_and_a_late_character_is_utf_8(chats):
+    def imported(first, encoding):
+        said = [{"role": "user", "content": first}, {"role": "assistant", "content": "Größe"}]
+        report = import_file(chat := chats(), json.dumps(said, ensure_ascii=False).encode(encoding))
+        assert chat.other(report.session_id).said[1] == "Größe"
+        return report.lines("en")
+
+    assert "read as Windows-1252, which may be wrong" in imported("Hi", "cp1252")[-1]
+    assert imported("a " * 600_000, "utf-8") == ["Chats imported: 1."]

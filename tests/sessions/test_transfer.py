@@ -117,6 +117,8 @@ def test_a_plain_list_needs_an_empty_session_and_calls_no_model(chats, server):
         (lambda d: d["calls"][1].update(input_tokens=-5), "calls 2 input_tokens"),
         (lambda d: [call.update(cost="900000") for call in d["calls"]], "calls"),
         (lambda d: d["compactions"][0].update(covers_id=999), "compactions 1"),
+        (lambda d: d["compactions"][0].update(cause="whim"), "compactions 1"),
+        (lambda d: d["files"][1].update(notes={"doubtful": True}), "files 2"),
     ],
 )
 def test_a_damaged_export_names_the_entry_and_imports_nothing(rich, damage, named):
