@@ -1,11 +1,12 @@
 """What the chat says below a turn that did not end well."""
 
 from chatbot.service import Service
+from chatbot.tools.tool import from_langchain
 from chatbot.ui.views.chat import ChatView, PieceCache
 from tests.support.apps import until
 from tests.support.chats import words
 from tests.support.standin import Reply
-from tests.support.tools import EXTRA
+from tests.support.tools import hang
 
 
 def drawn(chat, language="en"):
@@ -14,7 +15,7 @@ def drawn(chat, language="en"):
 
 
 def test_a_loop_stopped_between_rounds_is_labelled(chats, server):
-    chat = chats(EXTRA, tools=True)
+    chat = chats([from_langchain(hang)], tools=True)
     server.script(Reply(tool_calls=[("hang", "{}")]))
     chat.begin("Go")
     until(lambda: chat.frames and chat.frames[-1].phase == "tools")
