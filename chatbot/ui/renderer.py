@@ -111,17 +111,18 @@ class PageRenderer:
             "busy": busy,
             "behind": (busy and not self._following) or isinstance(tab.notice, ClosingError),
         }
-        if self._stale("panel", stored):
+        if self._stale("panel", stored) and not now.rush:
             panel = tab.panel
             loaded = await LOADERS[panel](self._visit, now) if panel in LOADERS else {}
             html = render("panel", tab.language, panel=panel, panels=PANELS, **shared, **loaded)
             self._parts["panel"] = stored, html
         for name, key in (("top", (stored, now.config.model)), ("tray", (phase, status)), ("meter", meter)):
-            if self._stale(name, key):
+            if self._stale(name, key) and (name == "tray" or not now.rush):
                 self._parts[name] = key, render(name, tab.language, **shared)
         # Parsing a long message takes long enough to hold up other visitors.
         chat = await asyncio.to_thread(self._chat.of, now) if self._chat.is_slow(now) else self._chat.of(now)
-        return [chat, *(self._parts[name][1] for name in ("top", "tray", "meter", "panel"))]
+        names = ("top", "tray", "meter", "panel")
+        return [chat, *(self._parts[name][1] if name in self._parts else gr.skip() for name in names)]
 
     def _stale(self, name: str, key: object) -> bool:
         return name not in self._parts or self._parts[name][0] != key
