@@ -100,6 +100,20 @@ def test_word_keeps_headings_lists_and_tables():
     )
 
 
+def test_word_keeps_fields_and_marks_struck_text_and_equations():
+    document = docx.Document()
+    paragraph = document.add_paragraph()
+    paragraph.add_run("100").font.strike = True
+    paragraph.add_run("80 until ")
+    names = docx.oxml.ns.nsdecls("w", "m")
+    for xml in (
+        f'<w:fldSimple {names} w:instr="DATE"><w:r><w:t>2024-01-02</w:t></w:r></w:fldSimple>',
+        f"<m:oMathPara {names}><m:oMath><m:r><m:t>x</m:t></m:r></m:oMath></m:oMathPara>",
+    ):
+        paragraph._p.append(docx.oxml.parse_xml(xml))
+    assert text_of("a.docx", saved(document)) == "~~100~~80 until 2024-01-02[equation]"
+
+
 ROW = ["007", 3, 0.1 + 0.2, True, date(2024, 2, 1), datetime(2024, 2, 1, 9, 30), 13_800_138_000]
 SHEET = "## 销售\n| 007 | 3 | 0.3 | TRUE | 2024-02-01 | 2024-02-01 09:30:00 | 13800138000 |"
 

@@ -314,7 +314,7 @@ def test_the_command_imports_for_whoever_is_alone_with_the_app_or_for_one_visito
 def test_an_encoding_in_doubt_is_reported_and_a_late_character_is_utf_8(chats):
     def imported(first, encoding):
         said = [{"role": "user", "content": first}, {"role": "assistant", "content": "Größe"}]
-        report = import_file(chat := chats(), json.dumps(said, ensure_ascii=False).encode(encoding))
+        report = import_file(chat := chats(), json.dumps(said, ensure_ascii=False).encode(encoding))[-1]
         assert chat.other(report.session_id).said[1] == "Größe"
         return report.lines("en")
 

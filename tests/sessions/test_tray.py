@@ -73,6 +73,15 @@ def test_retry_and_edit_leave_the_tray_alone(chat, server, text):
     assert "OTTER-9" in text_of(server.requests[-1]) and tray(chat) == []
 
 
+def test_a_file_for_an_edit_goes_with_that_edit_and_never_with_a_retry(chat, server):
+    chat.send("vault?")
+    chat.do(Service.attach, "edit.txt", "HERON-2", 1)
+    chat.send(None, replaces=1)
+    assert (server.requests[-1].body, tray(chat)) == (server.requests[0].body, ["edit.txt"])
+    chat.send("vault?", replaces=1)
+    assert "HERON-2" in text_of(server.requests[-1]) and tray(chat) == []
+
+
 def test_retry_keeps_the_pin_and_the_files_but_not_the_notices(chat, server):
     chat.do(Service.attach, "a.txt", "OTTER-9")
     chat.send("vault?")

@@ -1,5 +1,8 @@
 """A Word document as text, with its headings, lists, tables, links and footnotes."""
 
+import io
+import re
+import zipfile
 from collections.abc import Iterator
 from typing import IO
 
@@ -8,14 +11,20 @@ from bs4 import BeautifulSoup, Tag
 
 from chatbot.files.readers.reading import joined, table
 
+_SIMPLE_FIELD = re.compile(rb"(</?w:)fldSimple\b")
+_EQUATION = re.compile(rb"<m:(oMathPara|oMath)\b[^>]*(?<!/)>.*?</m:\1>", re.DOTALL)
+
 
 def text_of(file: IO[bytes]) -> str:
-    html = mammoth.convert_to_html(file, convert_image=lambda _: []).value
+    html = mammoth.convert_to_html(_mended(file), convert_image=lambda _: []).value
     document = BeautifulSoup(html, "html.parser")
     for line_break in document("br"):
         line_break.replace_with("\n")
     for raised in document("sup"):  # 10² must not become 102
         raised.insert(0, "" if raised.a else "^")
+    for struck in document("s"):  # nor may an old price and a new one become 10080
+        struck.insert(0, "~~")
+        struck.append("~~")
     for link in document.select("a[href^=http]"):
         if link["href"] != link.get_text():
             link.append(f" ({link['href']})")
@@ -24,6 +33,16 @@ def text_of(file: IO[bytes]) -> str:
     for box in document.select("input[type=checkbox]"):
         box.replace_with("[x]" if box.has_attr("checked") else "[ ]")
     return joined(_blocks(document))
+
+
+def _mended(file: IO[bytes]) -> IO[bytes]:
+    """The library skips a simple field, such as a date or a caption's number, and an equation, unseen."""
+    with zipfile.ZipFile(file) as given, zipfile.ZipFile(out := io.BytesIO(), "w") as made:
+        for name in set(given.namelist()):
+            if name.endswith((".xml", ".rels")):
+                part = _SIMPLE_FIELD.sub(rb"\1smartTag", given.read(name))
+                made.writestr(name, _EQUATION.sub(b"<w:r><w:t>[equation]</w:t></w:r>", part))
+    return out
 
 
 def _blocks(parent: Tag) -> Iterator[str]:
