@@ -77,7 +77,7 @@ def _visit(server: Server, token: str, table: Table) -> float:
             for _ in range(5):
                 times.append(tab.evaluate(TIMED, ["[role=tab][data-value=spending]", "[data-spent=range]"]))
                 page.open("usage")
-            table.put("Open it first, which also learns the time zone, ms", "ours", times[0])
+            table.put("Open it for the first time, ms", "ours", times[0])
             table.put(OPENS, "ours", median(times))
             page.open("spending")
             for days in (30, 365):

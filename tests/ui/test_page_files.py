@@ -100,6 +100,20 @@ def test_a_file_lands_in_the_chat_that_it_was_attached_to(page):
     expect(page.tray).to_contain_text("slow.txt")
 
 
+def test_a_file_for_a_cancelled_edit_stays_out_of_a_retry(page, model):
+    page.say("Question")
+    page.button("Edit").click()
+    expect(page.box).to_have_value("Question")
+    page.choose("attach", "edit.txt", "OTTER-9")
+    expect(page.tray).to_contain_text("edit.txt")
+    page.button("Cancel").click()
+    with page.changing():
+        page.button("Retry").click()
+    until(lambda: len(model.requests) == 2)
+    assert sent(model)[1:] == ["Question"]
+    expect(page.tray).to_contain_text("edit.txt")
+
+
 def test_an_image_shows_its_price_and_a_model_that_can_see_it(page, model):
     page.choose("attach", "dot.png", picture())
     expect(page.tray).to_contain_text("qwen-plus cannot see images")

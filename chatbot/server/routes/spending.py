@@ -11,15 +11,15 @@ from chatbot.locales import Language
 from chatbot.records import Visitor
 from chatbot.server.checks import fields, page_route
 from chatbot.service import Service
-from chatbot.ui.views.spending import days_of, zone_of
+from chatbot.ui.views.spending import days_of
 
 
 def routes(service: Service) -> list[Route]:
     making = asyncio.Semaphore(1)  # its rows take far more memory than the file
 
     async def sheet(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
-        given = await fields(request, first=str, last=str, zone=str, minutes=int)
-        days = days_of(given["first"], given["last"], zone_of(given["zone"], given["minutes"]))
+        given = await fields(request, first=str, last=str, zone=str)
+        days = days_of(given["first"], given["last"], given["zone"])
         async with request.state.shares.lane(request), making:
             rows = await service.usage(("day", "model", "session"), days, visitor)
             data = await asyncio.to_thread(usage_sheet, ("day", "model", "session"), rows)

@@ -1,7 +1,6 @@
 """The Spending panel."""
 
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
 from typing import Any
 
 from chatbot.billing.allowances import APP
@@ -9,16 +8,12 @@ from chatbot.errors import ChatError
 from chatbot.parsing.numbers import read_amount
 from chatbot.records import Amount
 from chatbot.sessions.snapshot import Snapshot
-from chatbot.ui.actions.registry import Visit, action, as_form, as_text, loads, panel_action
-from chatbot.ui.views.spending import days_of, figures, zone_of
-
-MAX_ZONE_CHARS = 64
+from chatbot.ui.actions.registry import Visit, as_form, as_text, loads, panel_action
+from chatbot.ui.views.spending import days_of, figures
 
 
 @dataclass
 class Range:
-    zone_name: str | None = None  # None until the browser has said
-    zone: tzinfo = UTC
     first: str = ""
     last: str = ""
 
@@ -26,33 +21,24 @@ class Range:
 @loads("spending")
 async def spent(visit: Visit, now: Snapshot) -> dict[str, Any]:
     service, chosen = visit.service, visit.tab.of(Range)
-    if chosen.zone_name is None:
-        return {"zone": None}
-    days = days_of(chosen.first, chosen.last, chosen.zone)
+    days = days_of(chosen.first, chosen.last, visit.tab.zone)
     shown = figures(await service.spending(visit.visitor, days), days, visit.tab.language)
     alone = service.is_alone()
     monthly = (await service.allowance()).monthly_cost if alone else None
     budgets = (await service.budgets())[APP].budgets if alone else []
     return shown | {
-        "zone": chosen.zone_name,
+        "zone": visit.tab.zone,
         "alone": alone,
         "monthly": f"{monthly.value.normalize():f} {monthly.currency}" if monthly else "",
         "budget": min((b for b in budgets if b.period == "month"), key=lambda b: b.left, default=None),
     }
 
 
-@action
-async def spending_zone(visit: Visit, given: object) -> None:
-    name, minutes = as_text(as_form(given).get("zone"))[:MAX_ZONE_CHARS], as_form(given).get("minutes")
-    chosen = visit.tab.of(Range)
-    chosen.zone_name, chosen.zone = name, zone_of(name, minutes if isinstance(minutes, int) else 0)
-
-
 @panel_action
 async def spending_range(visit: Visit, form: object) -> None:
     chosen = visit.tab.of(Range)
     first, last = (as_text(as_form(form).get(name)) for name in ("first", "last"))
-    days_of(first, last, chosen.zone)
+    days_of(first, last, visit.tab.zone)
     chosen.first, chosen.last = first, last
 
 

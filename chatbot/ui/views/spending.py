@@ -1,6 +1,7 @@
 """The Spending panel: the days that it covers, and its figures as text."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
@@ -36,16 +37,19 @@ class Plot:
     bars: list[Bar]
 
 
-def zone_of(name: str, minutes: int) -> tzinfo:
-    """The browser's zone, or its present offset from UTC if that name is unknown here."""
-    try:
+def _zone_of(given: str) -> tzinfo:
+    """Such as `480 Asia/Shanghai`: the minutes ahead of UTC serve if the name is unknown here."""
+    minutes, _, name = given.partition(" ")
+    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
         return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        return timezone(timedelta(minutes=minutes)) if abs(minutes) < 24 * 60 else UTC
+    with suppress(ValueError, OverflowError):
+        return timezone(timedelta(minutes=int(minutes)))
+    return UTC
 
 
-def days_of(first: str, last: str, zone: tzinfo) -> Days:
+def days_of(first: str, last: str, browser_zone: str) -> Days:
     """By default, this month so far."""
+    zone = _zone_of(browser_zone)
     today = datetime.now(zone).date()
     try:
         end = date.fromisoformat(last) if last else today
