@@ -1,6 +1,7 @@
 """What the server remembers of one browser tab. Ids are recovered from the browser after a restart."""
 
 import asyncio
+import time
 import uuid
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ class Tab:
     token: str = ""  # the visitor's
     chosen_language: Language | None = None
     language: Language = "en"
+    zone: str = ""  # the browser's minutes ahead of UTC, and its name for its time zone
 
     panel: str = "usage"
     pages: int = 0  # of earlier turns
@@ -39,7 +41,8 @@ class Tab:
     cleared: str = ""  # the session that Clear has just left
     accepted: str = ""  # changes when a message is stored: only then does the page empty its box
     restore: tuple[str, int] = ("", 0)  # a nonce, and the message whose text the page puts back in its box
-    epoch: int = 0  # only the newest event draws
+    # Only the newest event draws. It starts from the clock, so that it still rises after a restart.
+    epoch: int = field(default_factory=lambda: time.time_ns() // 10**6)
     acting: asyncio.Lock = field(default_factory=asyncio.Lock)
     _features: dict[type, Any] = field(default_factory=dict)
 
@@ -57,6 +60,7 @@ class Tab:
                 editing if type(editing := kept.get("editing")) is int and 0 < editing < 10**9 else None
             )
         self.language = self.chosen_language or preferred
+        self.zone = str(kept.get("zone", ""))[:80]
 
     def kept(self) -> dict[str, str | None]:
         return {"visitor": self.token, "session": self.session_id, "language": self.chosen_language}

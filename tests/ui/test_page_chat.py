@@ -294,8 +294,8 @@ def test_the_first_screen_holds_the_main_controls(browser, app, model, phone):
         )
         assert width <= 0 and (phone or height <= 0)
         assert (page.badge.bounding_box()["y"] < page.chat.bounding_box()["y"]) == phone
-        page.button("qwen-plus").click()
-        expect(page.panel.locator("[name=tools]")).to_be_in_viewport()
+        page.tab.click(".mc-chip")
+        expect(page.panel.locator(".mc-model").first).to_be_in_viewport()
 
 
 def test_controls_are_named_and_show_their_focus(page):

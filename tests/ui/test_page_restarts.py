@@ -58,14 +58,14 @@ def test_a_crash_leaves_the_reply_marked_as_cut_off(page, model, app):
 
 
 def test_a_shutdown_leaves_no_word_of_itself_once_the_app_is_back(page, model, app):
-    page.allow(LOST)
+    page.allow(f"{LOST}|status of 400")  # a draft that is priced as the app closes
     model.script(Reply("one two three four", stall_after=3))
     page.send("Count")
     page.shows("one two three")
     app.stop()
     app.start()
     page.shows("Cut off")
-    expect(page.tab.get_by_text("is shutting down")).to_have_count(0)
+    expect(page.tab.get_by_text("is shutting down")).to_have_count(0, timeout=60_000)
 
 
 def test_an_edit_outlives_a_restart(page, model, app):

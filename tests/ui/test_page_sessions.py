@@ -144,7 +144,7 @@ def test_a_change_of_model_recounts(page, model):
     before = page.context
     page.open("settings")
     page.panel.locator("[name=model]").select_option("qwen3-max")
-    expect(page.button("qwen3-max")).to_be_visible()
+    expect(page.tab.locator(".mc-chip")).to_have_text("qwen3-max")
     assert page.context != before
     page.say("Again")
     assert model.requests[-1].body["model"] == "qwen3-max"

@@ -53,8 +53,7 @@ async def new_chat(visit: Visit, _: object) -> None:
 
 @action
 async def retry(visit: Visit, question_id: object) -> None:
-    question = await visit.service.message(visit.tab.session_id, as_number(question_id))
-    await ask(visit, question.content, question.id)
+    await ask(visit, None, as_number(question_id))
 
 
 @action
@@ -122,7 +121,7 @@ async def language(visit: Visit, _: object) -> None:
     visit.tab.language = visit.tab.chosen_language = "zh" if visit.tab.language == "en" else "en"
 
 
-async def ask(visit: Visit, text: str, replaces: int | None) -> None:
+async def ask(visit: Visit, text: str | None, replaces: int | None) -> None:
     tab = visit.tab
     if tab.refused:
         tab.panel = "settings"

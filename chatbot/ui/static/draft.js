@@ -1,11 +1,14 @@
 // Keeps the line under the message box, and the exact request, in step with what is typed.
 (() => {
   const DELAY = 120;
+  const RETRY_DELAY = 2000;
+  const MAX_RETRY_DELAY = 30_000;
   const { on, post, state, tell } = meteredChat;
   const $ = (selector) => document.querySelector(selector);
 
   let request = "";
   let timer;
+  let failures = 0;
   let counting = false;
   let stale = false;
 
@@ -30,8 +33,12 @@
       tell("priced", draft);
       request = $(".mc-request") ? (await (await post("request", typed)).json()).text : "";
       showRequest();
+      failures = 0;
     } catch (error) {
       warning.textContent = error.message;
+      // Or a word of a shutdown would still be here once the app is back.
+      clearTimeout(timer);
+      timer = setTimeout(count, Math.min(MAX_RETRY_DELAY, RETRY_DELAY * 2 ** failures++));
     }
     counting = false;
     if (stale) count();

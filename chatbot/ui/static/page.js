@@ -7,6 +7,8 @@ window.meteredChat = (() => {
   const $ = (selector) => document.querySelector(selector);
   const randomId = () => Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 
+  const zone = () => `${-new Date().getTimezoneOffset()} ${Intl.DateTimeFormat().resolvedOptions().timeZone}`;
+
   let trigger;
   let state = {};
   let markReady;
@@ -125,7 +127,7 @@ window.meteredChat = (() => {
 
   let newest = 0;
   function follow(now) {
-    // Two events' frames can cross on the way. A restarted server also counts from the start, so ask only once.
+    // Two events' frames can cross on the way. Another server's clock may also be behind, so ask only once.
     const overtaken = Number(now.epoch) < newest;
     newest = overtaken ? 0 : Number(now.epoch);
     if (overtaken) return catchUp();
@@ -167,7 +169,7 @@ window.meteredChat = (() => {
     },
 
     // All tabs share what the browser keeps, but a reload should bring back this tab's own session.
-    resumed: (shared) => ({ visitor: localStorage.getItem(VISITOR_KEY), ...shared, ...kept.get("place"), hidden: document.hidden }),
+    resumed: (shared) => ({ visitor: localStorage.getItem(VISITOR_KEY), ...shared, ...kept.get("place"), hidden: document.hidden, zone: zone() }),
 
     // The server would not take an event.
     async turnedAway(response) {

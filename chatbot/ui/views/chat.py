@@ -38,7 +38,7 @@ class PieceCache:
         with self._lock:
             pieces = self._held.get((source, typed))
         if pieces is None:
-            pieces = (blocks or StreamingMarkdown(typed)).of(source)
+            pieces = (blocks or StreamingMarkdown(typed)).finished(source)
             with self._lock:
                 self._held[source, typed] = pieces
         return pieces
