@@ -67,10 +67,11 @@ def test_no_other_style_sheet_reaches_into_gradio():
 def test_every_inner_class_that_we_style_is_on_the_page(page, model):
     seen = "() => [...document.querySelectorAll('[class]')].flatMap((element) => [...element.classList])"
     found = set(page.tab.evaluate(seen))
-    model.script(Reply("```python\nx = 1\n```", reasoning="Hmm."))
+    model.script(Reply("```python\nx = 1\n```\n\n\\[x^2\\]", reasoning="Hmm."))
     page.say("Hello")
     page.folds.locator(".title").click()
     expect(page.chat.locator(".copy_code_button")).to_be_attached()
+    expect(page.chat.locator(".katex-display")).to_be_attached()
     found |= set(page.tab.evaluate(seen))
     assert gradio_classes(static("gradio_internals.css")) <= found
     assert page.tab.evaluate("Object.values(gradioParts).every((find) => find())")
