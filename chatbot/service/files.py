@@ -47,9 +47,11 @@ class FileUseCases(UseCases):
         with self._refusals.noting(visitor.id):
             await self._run(self._importer.fill, session_id, visitor, document)
 
-    async def import_file(self, visitor: Visitor, file: ChatFile) -> AsyncGenerator[ImportReport, None]:
+    async def import_file(
+        self, visitor: Visitor, file: ChatFile, open_session: str = ""
+    ) -> AsyncGenerator[ImportReport, None]:
         """Make a session of each chat in the file."""
-        reports = self._importer.import_file(visitor, self._session_owners(visitor), file)
+        reports = self._importer.import_file(visitor, self._session_owners(visitor), file, open_session)
         with self._refusals.noting(visitor.id):
             while report := await self._run(next, reports, None):
                 yield report

@@ -10,7 +10,7 @@ from itertools import chain
 from sqlalchemy import Connection
 
 from chatbot.errors import ChatError
-from chatbot.files.export import SessionExport
+from chatbot.files.export import SessionExport, is_ours
 from chatbot.files.imports import ChatFile, digest, only_chat, read_chat, require_within_limits, title_given
 from chatbot.files.message_lists import LeftOut
 from chatbot.locales import Language, say
@@ -76,10 +76,11 @@ class Importer:
         self._planner.current(session_id)  # counts it, so that lists show its context
 
     def import_file(
-        self, visitor: Visitor, owners: Sequence[str], source: ChatFile
+        self, visitor: Visitor, owners: Sequence[str], source: ChatFile, open_session: str
     ) -> Iterator[ImportReport]:
         """Makes a session of each chat that `owners` lack, and reports from time to time.
 
+        Other apps' chats take the model, caps and other settings of `open_session`, as a new chat would.
         Raises if the file's only chat, or its start, cannot be read.
         """
         known: dict[str, list[str]] = defaultdict(list)  # session ids by origin
@@ -87,6 +88,8 @@ class Importer:
             for session_id, origin in transfer.origins(connection, owners):
                 known[origin].append(session_id)
                 known[digest([session_id])].append(session_id)
+            settings = sessions.get(connection, open_session).options
+        settings.pop("system_prompt", None)  # they were held without it
         report, most = ImportReport(), source.most
         newest, due = -1.0, time.monotonic() + REPORT_SECONDS
         try:
@@ -94,6 +97,8 @@ class Importer:
                 if most and number > MAX_CHATS:
                     raise ChatError("imports.too_many_chats", most=MAX_CHATS)
                 if chat := self._read(given, number, alone, most, report):
+                    chat.origin = chat.origin or _fingerprint(chat)
+                    chat.options = chat.options if is_ours(given) else settings | chat.options
                     session_id = self._import(visitor, chat, known, report)
                     if chat.updated > newest:
                         newest, report.session_id = chat.updated, session_id
@@ -134,8 +139,7 @@ class Importer:
         self, visitor: Visitor, chat: SessionExport, known: dict[str, list[str]], report: ImportReport
     ) -> str:
         """A chat that has grown elsewhere replaces its earlier import, unless that was used here."""
-        origin = chat.origin or _fingerprint(chat)
-        outgrown = None
+        origin, outgrown = chat.origin, None
         with self._database.reading() as connection:
             for session_id in known[origin]:
                 said = _said(chat.messages)

@@ -320,3 +320,11 @@ def test_an_encoding_in_doubt_is_reported_and_a_late_character_is_utf_8(chats):
 
     assert "read as Windows-1252, which may be wrong" in imported("Hi", "cp1252")[-1]
     assert imported("a " * 600_000, "utf-8") == ["Chats imported: 1."]
+
+
+def test_another_apps_chat_takes_the_open_chats_cap_and_doubles_nothing(chats):
+    chat, said = chats(), [{"role": "user", "content": "Hi"}]
+    chat.do(Service.set_options, {"token_cap": 5_000, "system_prompt": "Be brief."})
+    imported = chat.other(import_file(chat, said)[-1].session_id)
+    assert imported.now.session.options == {"token_cap": 5_000}
+    assert import_file(chat.other(), said)[-1].present == 1

@@ -14,7 +14,10 @@ def import_file(chat, given, most=50 * 2**20):
 
     async def reports():
         return [
-            each async for each in chat.service.import_file(chat.visitor, ChatFile(io.BytesIO(data), most))
+            each
+            async for each in chat.service.import_file(
+                chat.visitor, ChatFile(io.BytesIO(data), most), chat.id
+            )
         ]
 
     return chat.chats.begin(reports()).result(600)

@@ -90,7 +90,7 @@ def routes(service: Service) -> list[Route]:
             async with uploading(request, session_id, visitor), _received(request) as file:
                 source = await asyncio.to_thread(ChatFile, file, most)
                 request.state.hold.grow(min(IMPORT_WEIGHT * source.size, IMPORT_BYTES))
-                async for report in service.import_file(visitor, source):
+                async for report in service.import_file(visitor, source, session_id):
                     yield _line(report, language)
 
         async def resumed(first: str, rest: AsyncGenerator[str, None]) -> AsyncIterator[str]:
