@@ -20,7 +20,7 @@ ROUND_TRIP = 0.08
 IDLE_MINUTES = 2
 KEY_SECONDS = 0.06, 0.26
 TOKENS, RATE = 20, 100
-FIRST = "First token, ms"
+FIRST, OPENED = "First token, ms", "Connections opened for the send, or just after"
 
 
 async def measure(run: Run) -> list[Table]:
@@ -38,7 +38,8 @@ async def measure(run: Run) -> list[Table]:
         authority.cert_pem.write_to_path(roots)
         secured = stack.enter_context(Secured(run.model.port, authority))
         far = copy(run.model)
-        far.origin = f"https://127.0.0.1:{stack.enter_context(Distant(secured.port, ROUND_TRIP)).port}"
+        distant = stack.enter_context(Distant(secured.port, ROUND_TRIP))
+        far.origin = f"https://127.0.0.1:{distant.port}"
         browser = await stack.enter_async_context(chromium())
         pages: list[tuple[str, ChatPage]] = []
         for app in run.apps * copies:
@@ -49,8 +50,11 @@ async def measure(run: Run) -> list[Table]:
         await asyncio.sleep(minutes * 60)
         times: dict[str, list[float]] = {app: [] for app in run.apps}
         for app, page in pages:
-            seen = await _type_and_send(page)
-            times[app].append(seen * 1000)
+            await _type(page, (order := Order(TOKENS, RATE)).ask("Why?"))
+            before = distant.opened
+            seen = await page.enter(order)
+            times[app].append((seen.first - seen.sent) * 1000)
+            table.put(OPENED, app, max(distant.opened - before, table.get(OPENED, app) or 0))
     for row, figure in ((FIRST, median), ("Fastest, ms", min), ("Slowest, ms", max)):
         for app in run.apps:
             table.put(row, app, figure(times[app]))
@@ -58,11 +62,9 @@ async def measure(run: Run) -> list[Table]:
     return [table]
 
 
-async def _type_and_send(page: ChatPage) -> float:
-    order, pace = Order(TOKENS, RATE), random.Random(0)
+async def _type(page: ChatPage, text: str) -> None:
+    pace = random.Random(0)
     await page.page.locator(page.box).click()
-    for key in order.ask("Why?"):
+    for key in text:
         await page.page.keyboard.type(key)
         await asyncio.sleep(pace.uniform(*KEY_SECONDS))
-    seen = await page.enter(order)
-    return seen.first - seen.sent

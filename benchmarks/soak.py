@@ -105,6 +105,7 @@ async def _crash_and_watch(server: Server, until: float, diary: Diary) -> list[f
     sizes = []
     for left in range(STEPS, 0, -1):
         await asyncio.sleep((until - time.time()) / left)
+        assert server.process.poll() is None, "The server has died."
         sizes.append(server.megabytes)
     return sizes
 

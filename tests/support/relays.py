@@ -24,11 +24,11 @@ class Relay:
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
-        listening = asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=self.tls)
-        self._server = self._loop.run_until_complete(listening)
-        self.port = self._server.sockets[0].getsockname()[1]
         self._thread = threading.Thread(target=self._loop.run_forever, name="relay", daemon=True)
         self._thread.start()
+        listening = asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=self.tls)
+        self._server = asyncio.run_coroutine_threadsafe(listening, self._loop).result()
+        self.port = self._server.sockets[0].getsockname()[1]
         return self
 
     def __exit__(self, *_):
