@@ -66,6 +66,10 @@ def test_bold_made_by_overprinting_is_read_once():
     assert text_of("a.pdf", pdf_of(page)).startswith("Hall fill 1100")
 
 
+def test_letters_that_are_each_printed_twice_are_read_once():
+    assert text_of("a.pdf", pdf_of("BT /F 12 Tf 20 300 Td [(H) 700 (He) 530 (ey) 480 (y)] TJ ET")) == "Hey"
+
+
 def test_form_values_are_kept():
     fields = [
         form_field(*each) for each in {"Name": "张三", "Born": "", "Agrees": True, "Objects": False}.items()

@@ -4,7 +4,6 @@ The file comes on standard input. One JSON object leaves on standard output: a r
 """
 
 import json
-import os
 import sys
 from base64 import b64encode
 from contextlib import suppress
@@ -19,7 +18,6 @@ def _limit(memory_bytes: int, seconds: int) -> None:
     if sys.platform != "win32":
         import resource
 
-        os.nice(10)  # replies that are streaming come first
         # The processor limit ends a child whose parent has died.
         for kind, most in ((resource.RLIMIT_AS, memory_bytes), (resource.RLIMIT_CPU, seconds + 1)):
             with suppress(ValueError, OSError):  # macOS has no memory cap

@@ -1,7 +1,9 @@
 """A PDF's text layer and form values. Pages that give no text are noted, and add nothing."""
 
 import ctypes
+import re
 from collections.abc import Iterator
+from itertools import product, repeat
 from string import ascii_lowercase
 from typing import Any
 
@@ -12,7 +14,9 @@ from chatbot.files.readers.reading import Reading, Unreadable, joined
 
 _MOST_UNKNOWN = 0.25  # of a page's characters
 _SAME_PLACE = 0.08  # of a line's height
-_LINE_END_HYPHEN = "\x02"
+_LINE_END_HYPHEN = re.compile("[\x02\ufffe]")
+_CHINESE_OR_DOUBLED = re.compile(r"[\u2e80-\ud7ff]|(\w)\1(\w)\2")
+_CELL_POINTS = 2  # an overprinted copy lies nearer than this
 
 
 def read(data: bytes) -> Reading:
@@ -28,7 +32,7 @@ def read(data: bytes) -> Reading:
     def pages() -> Iterator[str]:
         for number, page in enumerate(document, 1):
             layer = page.get_textpage()  # closed as soon as nothing refers to it
-            text, fields = _text(layer.raw), list(_form_values(document, page))
+            text, fields = _text(layer), list(_form_values(document, page))
             if text is None or not (text or fields):
                 notes.setdefault("garbled_pages" if text is None else "blank_pages", []).append(number)
             yield "\n".join(filter(None, [text, *fields]))
@@ -39,8 +43,27 @@ def read(data: bytes) -> Reading:
     raise Unreadable("garbled" if "garbled_pages" in notes else "scanned")
 
 
-def _text(layer: Any) -> str | None:
-    """None if too little of it can be decoded."""
+def _text(layer: pypdfium2.PdfTextPage) -> str | None:
+    """None if too little of it can be decoded. Few pages need each character looked at, which is slow."""
+    text, count = layer.get_text_range(), layer.count_chars()  # the text can lack rare characters
+    unmapped = map(pdfium.FPDFText_HasUnicodeMapError, repeat(layer.raw), range(count))
+    if len(text) != count or _CHINESE_OR_DOUBLED.search(text) or _runs_overlap(layer) or 1 in unmapped:
+        text = _by_character(layer.raw)
+    return text and _LINE_END_HYPHEN.sub("-\n", text).strip()
+
+
+def _runs_overlap(layer: pypdfium2.PdfTextPage) -> bool:
+    """Two runs of text start at about the same place."""
+    cells: set[tuple[float, float]] = set()
+    for index in range(layer.count_rects()):
+        x, y = (edge // _CELL_POINTS for edge in layer.get_rect(index)[:2])
+        if not cells.isdisjoint(product((x - 1, x, x + 1), (y - 1, y, y + 1))):
+            return True
+        cells.add((x, y))
+    return False
+
+
+def _by_character(layer: Any) -> str | None:
     characters: list[str] = []
     unmapped: list[int] = []  # places in `characters` where the font does not say what its glyph means
     for index, character in _drawn_once(layer):
@@ -53,7 +76,7 @@ def _text(layer: Any) -> str | None:
             return None
         for at in unmapped:
             characters[at] = "\ufffd"
-    return "".join(characters).replace(_LINE_END_HYPHEN, "-\n").strip()
+    return "".join(characters)
 
 
 def _drawn_once(layer: Any) -> list[tuple[int, str]]:
