@@ -20,7 +20,7 @@ from pydantic import Field, InstanceOf
 from chatbot.models.cancellation import note_sent, start_call
 from chatbot.models.dialect import Dialect
 from chatbot.models.request_body import CallOptions, request_body, to_openai
-from chatbot.models.server_errors import Cause, ErrorReporter, Fault
+from chatbot.models.server_errors import AT_WORK_SECONDS, Cause, ErrorReporter, Fault
 from chatbot.models.stream_parser import StreamParser
 from chatbot.models.think_tags import ThinkSplitter
 from chatbot.records import JsonObject
@@ -64,7 +64,8 @@ class StreamingModel(BaseChatModel):
         splitter = ThinkSplitter(self.dialect.opens_think, bool(asked and "think>" in asked.text))
         parser = StreamParser(splitter)
         parser.model_name = self.model_name
-        deadline = time.monotonic() + (self.deadline_seconds or inf)
+        began = time.monotonic()
+        deadline = began + (self.deadline_seconds or inf)
         call = start_call(self._send(messages, options, parser))
         call.add_done_callback(lambda _: parser.heard.set())
         error: BaseException | None = None
@@ -90,6 +91,11 @@ class StreamingModel(BaseChatModel):
         # After a finish reason the reply is whole, whatever became of the connection.
         if error and not parser.finish:
             billed = parser.answered or parser.usage is not None
+            was_silent = not billed and time.monotonic() - began > AT_WORK_SECONDS
+            if was_silent and isinstance(error, Fault) and error.cause in (Cause.SERVER, Cause.UNREACHABLE):
+                error = Fault(Cause.GAVE_UP, error.words)  # gateways time out in many ways
+            if isinstance(error, Fault) and error.cause == Cause.GAVE_UP:
+                note_sent(True)  # it came as a refusal, but the model behind had the request
             raise self.reporter.report(parser.fault or error, self.model_name, billed)
 
     async def _send(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:

@@ -37,6 +37,7 @@ class Dialect(BaseModel, extra="forbid"):
     thinks: bool = False  # the model reasons even with thinking off
     opens_think: bool = False  # its template writes <think>, so only </think> arrives
     slow_start: bool = False  # it may be silent for long while it loads a model or reads a prompt
+    bills_after_stop: bool = True  # it may go on writing, and billing, after a disconnect
 
     @field_validator("thinking_on", "thinking_off", "with_tools")
     @classmethod

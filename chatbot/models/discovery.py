@@ -81,7 +81,9 @@ class Discovery:
     def _list(self) -> None:
         began = time.monotonic()
         try:
-            self.listing = self._read()
+            before, self.listing = self.listing, self._read()
+            if self.listing.engine is not before.engine:  # another program has the address now
+                self._due.clear()
             self._due[None] = time.monotonic() + FRESH_SECONDS
         except Exception as error:  # an answer can have any shape
             failure = error if isinstance(error, NoAnswer) else NoAnswer(200)

@@ -9,7 +9,8 @@ from chatbot.tokens.images import image_tokens
 
 NOTICEABLE = 200  # tokens
 DENSEST = 0.75  # a server's tokens to one of ours, until it shows a denser vocabulary
-SPARSEST = 3  # likewise; a higher bill is an oddity
+DENSEST_PASSAGE = 1 / 3  # then, of one new passage: digits go three to a token there, and one here
+SPARSEST = 3  # a higher bill is an oddity
 FULL = 0.97  # of the server's window
 CACHE_BLOCK = 256  # caches hold whole blocks, of up to this many tokens
 PADDING = [Message("user", " ".join(["the"] * 400)), Message("assistant", "Yes.")]
@@ -21,7 +22,8 @@ USUAL_WINDOWS = [2**power for power in range(9, 22)]
 class Habits:
     """What has explained one model's short bills."""
 
-    density: float = DENSEST
+    density: float = DENSEST  # of a whole prompt
+    growth: float = DENSEST  # the same, of what a prompt adds to an earlier one
     hides_cache: bool = False  # it leaves out what it had cached, and does not say so
 
 
@@ -33,31 +35,40 @@ class Bill:
     billed: int
     cached: int  # counted in `billed` or not: servers differ
     output: int
+    settled: int  # of `counted`, what comes before the question and its recalled text
+    recalled: int
     surplus: float = 0  # the most that this prompt, or one that it extends, was billed above the least likely
 
     @classmethod
     def of(cls, request: ModelRequest, billed: int, cached: int, output: int) -> "Bill":
         guessed = image_tokens(request.prompt.images if request.prompt.vision else None)
-        return cls(request.counted - guessed - request.config.tool_tokens, billed, cached, output)
+        question = request.prompt.question
+        counted = request.counted - guessed - request.config.tool_tokens
+        settled = counted - request.recalled - (question.tokens if question else 0)
+        return cls(counted, billed, cached, output, settled, request.recalled)
 
     def after(self, before: "Bill | None", habits: Habits) -> "Bill":
         earlier = before.surplus if before and before.counted <= self.counted else 0
         believed = min(self.billed, self.counted * SPARSEST)
-        return replace(self, surplus=max(earlier, believed - self.counted * habits.density))
+        return replace(self, surplus=max(earlier, believed - self.counted * habits.growth))
 
     def shortfall(self, habits: Habits) -> float:
-        return self.counted * habits.density + self.surplus - self.billed
+        return max(self.counted * habits.density, self.counted * habits.growth + self.surplus) - self.billed
 
     def follows_cache(self, before: "Bill | None") -> bool:
-        """What is missing is just the call before."""
-        missing = self.counted - self.billed
-        return before is not None and abs(missing - before.counted) <= CACHE_BLOCK + before.output
+        """What is missing is just what it shares with the call before."""
+        if before is None:
+            return False
+        # Recalled text is not sent again, and an edit replaces the question.
+        least = min(before.settled if before.recalled else before.counted, self.settled)
+        slack = CACHE_BLOCK + before.output
+        return least - slack <= self.counted - self.billed <= before.counted + slack
 
 
 def is_short(request: ModelRequest, bill: Bill, before: Bill | None, habits: Habits) -> bool:
     """By more than caching or a stand-in vocabulary explains."""
     # Recalled text is swapped at each turn, so what earlier bills showed does not hold for it.
-    swapped = request.recalled * (1 - habits.density)
+    swapped = request.recalled * (1 - habits.growth)
     if bill.shortfall(habits) - swapped < NOTICEABLE:
         return False
     unexplained = abs(bill.counted - bill.billed - bill.cached)
@@ -87,7 +98,11 @@ def explain(bill: Bill, before: Bill | None, padded_bill: int, habits: Habits) -
         return padded_bill < bill.billed // 2  # no cut does that: its bills mean little
     whole = padded_bill - PADDING_TOKENS
     habits.density = max(0.1, min(habits.density, 0.9 * whole / bill.counted))
-    habits.hides_cache |= whole > bill.billed + NOTICEABLE and bill.follows_cache(before)
+    if whole > bill.billed + NOTICEABLE:
+        habits.hides_cache |= bill.follows_cache(before)
+    else:  # the bill was right
+        habits.growth = min(habits.growth, DENSEST_PASSAGE)
+    habits.growth = min(habits.growth, habits.density)
     return True
 
 

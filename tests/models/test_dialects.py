@@ -12,6 +12,7 @@ from chatbot.errors import ModelError, ModerationError
 from chatbot.models.catalogue import Catalogue
 from chatbot.models.request_body import CallOptions, request_body
 from tests.support.chats import Chats, is_summary, words
+from tests.support.engines import catalogue
 from tests.support.providers import TOOL, ask, hosted
 from tests.support.standin import Reply, StandIn
 from tests.support.standin_rules import count_input
@@ -389,11 +390,43 @@ def test_a_finish_reason_is_stored_as_what_it_means_and_its_bill_is_kept(
     assert (chat.history[-1].status, last.totals.tokens, len(server.requests)) == (status, 77, 1)
 
 
-@pytest.mark.parametrize("silence", [Reply("a", stall_after=0), Reply(status=504)])
+@pytest.mark.parametrize(
+    "silence",
+    [Reply("a", stall_after=0), Reply(status=504), Reply("a", cut_after=0), Reply(finish="network_error")],
+)
 def test_a_call_that_was_left_silent_is_bought_once(chats, server, silence):
     server.responder = lambda body: silence
-    last = on(chats, stall_seconds=1).send("Hi")
+    last = on(chats, stall_seconds=1 if silence.stall_after == 0 else 60).send("Hi")
     assert (len(server.requests), last.error.rejected) == (1, False)
+    assert last.totals.input_tokens
+
+
+@pytest.mark.parametrize(
+    "end", [Reply(status=502), Reply(status=408), Reply(hang_up=True), Reply("a", error_after=0)]
+)
+def test_a_fault_after_a_long_silence_is_bought_once(chats, server, monkeypatch, end):
+    chat = on(chats)
+    chat.send("Hi")  # which leaves a connection to use again
+    for module in ("base", "compatible"):
+        monkeypatch.setattr(f"chatbot.models.{module}.AT_WORK_SECONDS", 0)
+    server.responder = lambda body: end
+    assert chat.send("Again").error.key == "models.gave_up"
+    assert (len(server.requests), [call.status for call in chat.whole.calls]) == (2, ["done", "cut"])
+
+
+@pytest.mark.parametrize(
+    ("text", "holds"),
+    [
+        ("", True),
+        ("[models.m]\ndialect.bills_after_stop = false", False),
+        ('[dialects.mine]\nbills_after_stop = false\n[hosts."127.0.0.1"]\ndialect = "mine"', False),
+    ],
+)
+def test_the_owner_can_say_that_a_server_stops_billing_at_a_disconnect(chats, server, tmp_path, text, holds):
+    server.script(Reply("a b c", cut_after=1))
+    chat = chats(provider="openai", model="m", catalogue=catalogue(tmp_path, text))
+    chat.send("Hi")
+    assert bool(chat.whole.calls[0].held_tokens) == holds
 
 
 def thinker(way):

@@ -116,6 +116,25 @@ def test_a_slow_list_holds_up_no_page_but_a_long_prompt_waits_for_it(chats):
     assert [record.status for record in server.requests] == [200]
 
 
+def test_a_host_that_the_owner_calls_an_engine_is_still_asked_for_its_window(chats, tmp_path):
+    with LmStudio("m", window=1024) as server:
+        own = catalogue(tmp_path, '[hosts."127.0.0.1"]\ndialect = "lmstudio"')
+        chat = open_chat(chats, server, catalogue=own)
+        chat.send(words(200))
+    assert chat.now.config.window == 1024
+
+
+def test_an_engine_that_is_recognised_late_has_its_model_loaded(chats):
+    with LmStudio("m", window=1024) as server:
+        server.facts = dict
+        chat = open_chat(chats, server)
+        chat.send(words(200))
+        del server.facts
+        chat.service._provider.main.refresh(force=True).result(30)
+        chat.send(words(200))
+    assert (server.loaded, chat.now.config.window) == (True, 1024)
+
+
 def test_a_server_that_starts_later_is_found_by_the_next_message(chats):
     with Plain("m") as gone:
         pass

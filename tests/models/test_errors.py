@@ -116,10 +116,10 @@ def test_the_servers_wait_is_passed_on(server, kind, header, seconds):
     [
         ({"stall_after": 0}, "", ("stalled", False, False)),
         ({"stall_after": 2}, "a b", ("stalled", False, False)),
-        ({"cut_after": 0}, "", ("cut_off", True, False)),
-        ({"cut_after": 2}, "a b", ("cut_off", True, False)),
+        ({"cut_after": 0}, "", ("cut_off", False, False)),
+        ({"cut_after": 2}, "a b", ("cut_off", False, False)),
         ({"error_after": 0}, "", ("server", True, True)),
-        ({"error_after": 2}, "a b", ("server", True, False)),
+        ({"error_after": 2}, "a b", ("server", False, False)),
         ({"error_after": 2, "code": "data_inspection_failed"}, "a b", ("moderation", False, False)),
         ({"finish": "content_filter"}, "a b c", ("moderation", False, False)),
     ],
@@ -227,6 +227,12 @@ def test_both_languages_use_the_same_fields():
         ("The prompt (length 5000) is longer than the maximum model length of 4096.", 4096),
         ("string too long. Expected a string with maximum length 1048576", None),
         ("Prompt 超长", None),
+        ("input length and `max_tokens` exceed context limit: 198000 + 8192 > 200000", 200_000),
+        ("length of prompt_tokens (40000) must be less than max_seq_len (32768).", 32768),
+        ("max_total_tokens (40000) must be less than or equal to max_seq_len (32768)", 32768),
+        ("Requested tokens (5000) exceed context window of 4096", 4096),
+        ("The number of tokens to keep from the initial prompt is greater than the context length", None),
+        ("Total tokens of image and text exceed max message tokens.", None),
     ],
 )
 def test_too_long_in_any_words_gives_the_window_that_it_names(server, said, window):

@@ -133,6 +133,16 @@ def test_a_retirement_is_warned_of_when_it_is_near(chats, tmp_path, days, warned
     assert (bool(chat.now.config.notice), chat.service.models()[0].retires) == (warned, day)
 
 
+def test_a_session_is_not_moved_to_the_default_on_the_day_that_its_model_retires(chats, tmp_path):
+    host = '[hosts."127.0.0.1"]\ndialect = "dashscope"\nregion = "beijing"\n'
+    chat = chats(catalogue=catalogue(tmp_path, host))
+    chat.do(Service.choose_model, "qwen-flash")
+    later = chats(catalogue=catalogue(tmp_path, f"{host}[models.qwen-flash]\nretires.any = 2020-01-01"))
+    config = chat.on(later).now.config
+    assert "qwen-flash" not in names(later)
+    assert (config.model, config.notice.successor) == ("qwen-flash", "qwen3.7-flash")
+
+
 def connect(chat, address, key="", model=""):
     return chat.chats.wait(chat.service.connect(address, key, model))
 

@@ -1,11 +1,13 @@
 """Windows that a server teaches, by refusing a prompt or by cutting it."""
 
+from os.path import commonprefix
+
 import pytest
 
 from chatbot.service import Service
 from tests.support import standin_rules as rules
 from tests.support.chats import words
-from tests.support.engines import Billing, Plain, Vllm, dropping_oldest, notices, open_chat
+from tests.support.engines import Billing, Plain, Vllm, catalogue, dropping_oldest, notices, open_chat
 from tests.support.standin import DEFAULT_TEXT, Reply
 
 LONG = [(words(100), "Fine.")] * 30
@@ -151,6 +153,49 @@ def test_bills_that_are_short_for_another_reason_are_no_cut(chats, bill, checks)
             assert chat.send(words(700)).error is None
     assert (notices(chat), chat.now.config.window) == ([], 96_000)
     assert purposes(chat).count("check") == checks
+
+
+def test_a_hidden_cache_is_checked_once_though_recalled_text_or_an_edit_shortens_it(chats):
+    last = [""]
+
+    def bill(messages, tokens):
+        last.append("\n".join(message["content"] for message in messages))
+        return tokens - rules.count(commonprefix(last[-2:]))  # noqa: RUF071
+
+    with Billing(bill) as server:
+        chat = open_chat(chats, server)
+        chat.fill([(f"Locker {number}: {words(150, 'apple')}", "Noted.") for number in range(40)])
+        chat.compact()
+        for number in range(6):
+            assert chat.send(f"What of locker {number}? {words(300, 'apple')}").error is None
+        chat.undo()
+        chat.undo()
+        chat.send("Hi")
+    assert min(call.recalled_tokens for call in chat.whole.calls[1:7]) > 500
+    assert (notices(chat), purposes(chat).count("check")) == ([], 1)
+
+
+def test_passages_that_the_server_spells_densely_are_checked_once_and_a_cut_still_shows(chats):
+    def bill(messages, tokens):
+        digits = sum(map(str.isdigit, str(messages)))
+        return min(tokens - digits * 2 // 3, 9_000)
+
+    with Billing(bill) as server:
+        chat = open_chat(chats, server, memory="window")
+        chat.fill(LONG * 2)
+        for text in ("Hi", *["123456789 " * 100] * 3):
+            chat.send(text)
+        assert (notices(chat), purposes(chat).count("check")) == ([], 1)
+        chat.send(words(3_500))
+    assert notices(chat) == ["servers.cut"]
+
+
+def test_a_model_makers_own_service_is_never_paid_to_check_a_bill(chats, tmp_path):
+    with Billing(lambda _, tokens: tokens // 2) as server:
+        chat = open_chat(chats, server, catalogue=catalogue(tmp_path, '[hosts."127.0.0.1"]\nmaker = "m"'))
+        chat.fill(LONG)
+        chat.send("Hi")
+    assert purposes(chat) == ["reply"]
 
 
 def test_cached_tokens_reported_apart_are_no_cut(chats):
