@@ -25,7 +25,7 @@ from chatbot.models.dialect import Dialect
 from chatbot.models.lessons import Lesson, lessons
 from chatbot.models.request_body import CallOptions, request_body
 from chatbot.models.route import Route, is_untrusted
-from chatbot.models.server_errors import Cause, Fault
+from chatbot.models.server_errors import AT_WORK_SECONDS, Cause, Fault
 from chatbot.models.stream_parser import StreamParser
 from chatbot.records import JsonObject
 
@@ -63,7 +63,7 @@ class Client:
     async def post(self, body: JsonObject) -> aiohttp.ClientResponse:
         data = json.dumps(body, ensure_ascii=False).encode(errors="replace")
         for may_repeat in (True, False):
-            seen = SimpleNamespace(reused=False)
+            seen, late = SimpleNamespace(reused=False), time.monotonic() + AT_WORK_SECONDS
             try:
                 response = await self._session().post(
                     self.url if "messages" in body else self._responses_url,
@@ -75,10 +75,10 @@ class Client:
                 )
             except (aiohttp.ClientError, OSError) as error:
                 # llama.cpp closes a connection after a stream without saying so, and idle ones time out.
-                if not (may_repeat and seen.reused):
+                if not (may_repeat and seen.reused and time.monotonic() < late):
                     raise self._fault(error) from None
             else:
-                if not (may_repeat and seen.reused and response.status == 408):
+                if not (may_repeat and seen.reused and response.status == 408 and time.monotonic() < late):
                     return response
                 response.close()  # some servers say so as they close an idle connection
             note_sent(False)

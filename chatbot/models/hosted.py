@@ -14,6 +14,7 @@ from chatbot.models.catalogue import ModelSpec
 from chatbot.models.counters import Counters
 from chatbot.models.dialect import Dialect
 from chatbot.models.discovery import Discovery, Listing
+from chatbot.models.engines import ENGINES
 from chatbot.models.provider import ModelProfile, Pace, Server, Status
 from chatbot.models.server_errors import ErrorReporter
 from chatbot.settings import Settings
@@ -49,8 +50,6 @@ class Endpoint:
 class HostedServer(Server):
     """`listed` holds the owner's names for its models. With none, the server's list gives the default."""
 
-    may_cut = True
-
     def __init__(
         self, endpoint: Endpoint, listed: Sequence[str], settings: Settings, counters: Counters, pace: Pace
     ) -> None:
@@ -59,6 +58,7 @@ class HostedServer(Server):
         host = self._catalogue.host(endpoint.url)
         self.dashscope = (endpoint.dialect or host.dialect) == "dashscope"
         self.region = (host.region or settings.region) if self.dashscope else None
+        self.may_cut = not (host.maker or host.region)  # a model maker's own service refuses instead
         self._suffix = f"@{endpoint.name}" if endpoint.name else ""
         self._listed = tuple(listed)
         self._settings = settings
@@ -77,7 +77,7 @@ class HostedServer(Server):
         beside_default = self.dashscope and not (endpoint.name or settings.model)
         self.default = listed[0] if listed and not beside_default else first and first + self._suffix
         if endpoint.asked and not self.dashscope and not endpoint.missing_key:
-            known = bool(host.maker or host.dialect)
+            known = bool(host.maker) or host.dialect not in (None, *(engine.name for engine in ENGINES))
             self._discovery = Discovery(
                 endpoint.url, endpoint.key, known, self._take_listing, self._take_model
             )
@@ -110,7 +110,8 @@ class HostedServer(Server):
     def may_have(self, name: str) -> bool:
         # A server that is down must not send its sessions to the default model, which may cost more.
         silent = self._discovery is not None and not self._listing.answered
-        return bool(self._suffix) or silent or self._lists(name)
+        retiring = self.region and self._catalogue.spec(name).retires(self.region)  # nor must that day
+        return bool(self._suffix or retiring) or silent or self._lists(name)
 
     def offers(self, name: str) -> bool:
         if not self._lists(name) and (asking := self.refresh()):
@@ -194,7 +195,7 @@ class HostedServer(Server):
             vision=bool(_chosen(spec, "vision", facts.vision, spec.vision)),
             free=facts.own_hardware and price is None,
             parallel=facts.parallel,
-            bills_after_stop=not (self.dashscope or facts.own_hardware),
+            bills_after_stop=dialect.bills_after_stop and not facts.own_hardware,
             server_window=facts.window,
             live=facts.live,
             retires=None if facts.own_hardware else spec.retires(self.region),

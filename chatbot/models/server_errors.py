@@ -40,15 +40,15 @@ class Cause(StrEnum):
     FAILED = auto()
 
 
-RETRYABLE = (Cause.RATE_LIMITED, Cause.SERVER, Cause.UNREACHABLE, Cause.CUT_OFF)
+RETRYABLE = (Cause.RATE_LIMITED, Cause.SERVER, Cause.UNREACHABLE)  # unless the server had begun
 ERROR_TYPES: dict[Cause, type[ModelError]] = {
     Cause.MODERATION: ModerationError,
     Cause.TOO_LONG: ServerTooLongError,
     Cause.UNKNOWN_MODEL: ModelGoneError,
-    **dict.fromkeys(RETRYABLE, RetryableError),
 }
 # The server had begun, so it may bill. After a silence it may still be at work, so no retry follows.
 TAKEN_ON = {Cause.STALLED, Cause.DEADLINE, Cause.GAVE_UP, Cause.CUT_OFF}
+AT_WORK_SECONDS = 15  # a server that fails later than this had begun; connecting has less time
 
 # Matched in order against an error's code, type and message, lower-cased and without underscores,
 # since DashScope spells one code in two ways. They outrank the status: a 429 may be an unpaid bill.
@@ -64,7 +64,8 @@ WORDINGS = {
     Cause.TOO_LONG: (
         r"range of input length|contextlengthexceeded|exceedcontextsize|prompt sequence length"
         r"|maximum (context|model|input|prompt) (length|limit)|context (window|size|length).{0,20}exceed"
-        r"|exceeds? the (available |model's )?context (size|window|length)|longer than the model's context"
+        r"|(exceeds?|(longer|greater) than) (the )?(available |model's )?context (size|window|length|limit)"
+        r"|longer than the model's context|less than (or equal to )?maxseqlen|exceed max message tokens"
         r"|(prompt|input|conversation|messages?|string) (is |are |was )?too long|context overflow"
         r"|exceed(s|ed)? (the maximum number of tokens|the configured limit|(the )?model('s)? token limit)"
         r"|tokens \+ `?maxnewtokens`? must be|current length is \d+ while limit|context length of only"
@@ -89,6 +90,7 @@ WORDINGS = {
 WINDOW = re.compile(
     r"(?:nctx\W+|should be \[1, ?|available context size \(|context length (?:\(|of (?:only )?|is (?:only )?)"
     r"|maximum (?:model|input|prompt) length (?:is|of) |tokens allowed \(?|token limit: ?|limit (?:of|is) "
+    r"|context limit: \d+ \+ \d+ > |maxseqlen \(|max size: (?=\d+ tokens)"
     r"|context (?:window|size|limit) (?:is|of) |must be <= ?)(\d[\d,]{2,10})"
     r"|(\d[\d,]{2,10}) maximum"
 )
@@ -183,9 +185,11 @@ class ErrorReporter:
         log.warning("A call to %s failed (%s): %r", model, cause, words[:1000])
         no_advice = cause == Cause.UNKNOWN_MODEL and self.current_model in (None, model)
         values: dict[str, Any] = {"model": model, "current": self.current_model, "seconds": fault.seconds}
-        reported = ERROR_TYPES.get(cause, ModelError)(
+        rejected = not answered and cause not in TAKEN_ON
+        kind = RetryableError if rejected and cause in RETRYABLE else ERROR_TYPES.get(cause, ModelError)
+        reported = kind(
             f"models.{Cause.NOT_FOUND if no_advice else cause}",
-            rejected=not answered and cause not in TAKEN_ON,
+            rejected=rejected,
             retry_after=fault.retry_after,
             **values,
         )
