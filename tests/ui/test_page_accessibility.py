@@ -60,6 +60,8 @@ def faults(page, judged):
 )
 def test_every_panel_and_kind_of_message_passes(browser, app, model, scheme, viewport):
     with visiting(browser, app, color_scheme=scheme, viewport=viewport, reduced_motion="reduce") as page:
+        # axe takes contained text to lie behind its own message, and would skip it. No colour changes.
+        page.tab.add_style_tag(content="#chat [role=log] * { contain: none !important; }")
         judged = set()
         found = faults(page, judged)
         page.start_from(turns(12, 100))
