@@ -93,6 +93,7 @@ class ChatApp(PlainBlocks):
             "share": share,
             "head": page_head() + (given.get("head") or ""),
             "ssr_mode": False,
+            "_frontend": False,  # or Gradio gives up when a returning crowd delays its own visit by 3 s
             "pwa": False,
             "mcp_server": False,
             "run_history": False,
