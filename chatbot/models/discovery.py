@@ -90,6 +90,8 @@ class Discovery:
             self.listing = replace(self.listing, failure=failure)
             took = time.monotonic() - began
             self._due[None] = began + PATIENCE * took if took > 1 else 0
+            if failure.status in range(400, 500):  # some keys may chat, but not list
+                self._due[None] = time.monotonic() + FRESH_SECONDS
         self._on_list()
 
     def _load(self, model: str) -> None:

@@ -15,6 +15,8 @@ NOT_FOR_CHAT = re.compile(
     r"|^(davinci|babbage)-",
     re.IGNORECASE,
 )
+OTHER_TYPES = ("image", "video", "audio", "transcribe", "embedding", "rerank", "moderation")
+DEAREST = 2_000  # USD a million tokens; a list that says more is in another unit
 WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
 RATE_FIELDS = {
     "input": "prompt",
@@ -48,6 +50,8 @@ def rows_of(answer: Any) -> dict[str, JsonObject]:
         for row in (rows if isinstance(rows, list) else ())
         if is_chat_name(at(row, "id"))
         and has(at(row, "architecture", "output_modalities"), "text") is not False
+        and row.get("type") not in OTHER_TYPES
+        and at(row, "capabilities", "completion_chat") is not False
     }
 
 
@@ -93,5 +97,6 @@ def _price(pricing: Any) -> Price | None:
     with suppress(ValueError, ArithmeticError):
         given = {rate: at(pricing, field) for rate, field in RATE_FIELDS.items()}
         rates = {rate: Decimal(str(value)) * MILLION for rate, value in given.items() if value is not None}
-        return Price.model_validate({"currency": "USD", "caveats": ["reseller"], **rates})
+        if max(rates.values()) <= DEAREST:
+            return Price.model_validate({"currency": "USD", "caveats": ["reseller"], **rates})
     return None

@@ -15,6 +15,7 @@ FULL = 0.97  # of the server's window
 CACHE_BLOCK = 256  # caches hold whole blocks, of up to this many tokens
 PADDING = [Message("user", " ".join(["the"] * 400)), Message("assistant", "Yes.")]
 PADDING_TOKENS = 410  # in any vocabulary
+CHECK_REPLY_TOKENS = 16  # some servers refuse a smaller limit
 USUAL_WINDOWS = [2**power for power in range(9, 22)]
 
 
@@ -85,7 +86,7 @@ def padded(request: ModelRequest) -> ModelRequest:
     return replace(
         request,
         purpose="check",
-        config=replace(request.config, reply_tokens=1, thinking_budget=0),
+        config=replace(request.config, reply_tokens=CHECK_REPLY_TOKENS, thinking_budget=0),
         prompt=replace(request.prompt, history=[*PADDING, *request.prompt.history]),
         counted=request.counted + PADDING_TOKENS,
         predicted=request.predicted + PADDING_TOKENS,

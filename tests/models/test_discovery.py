@@ -32,6 +32,21 @@ def test_a_plain_list_gives_the_model_and_nothing_is_assumed_free(chats):
     )
 
 
+def test_a_list_gives_no_model_that_cannot_chat_and_no_price_in_another_unit(chats):
+    others = {"id": "flux", "type": "image"}, {"id": "ocr", "capabilities": {"completion_chat": False}}
+    with Plain(*others, routed("by-the-million", 0.1, 0.4)) as server:
+        chat = open_chat(chats, server)
+    assert [(choice.name, choice.price) for choice in chat.service.models()] == [("by-the-million", None)]
+
+
+def test_a_list_that_was_refused_is_not_asked_for_at_every_turn(chats, monkeypatch):
+    monkeypatch.setattr("chatbot.models.discovery.FRESH_SECONDS", 3600)
+    with Plain("m", key="other") as server:
+        chat = open_chat(chats, server, model="m")
+        chat.send("Hi")
+    assert len(server.asked) == 1
+
+
 def test_an_address_without_its_path_works(chats):
     with Plain("house-model") as server:
         assert open_chat(chats, server, base_url=server.url.removesuffix("/v1")).send("Hi").error is None

@@ -82,7 +82,7 @@ def test_a_chat_that_grows_past_a_silent_window_is_caught_once(chats, length):
         for _ in range(2400 // (length + 16) + 2):
             assert chat.send(words(length)).error is None
     assert notices(chat) == ["servers.cut"]
-    assert max(size(r) for r in server.requests if r.body["max_tokens"] > 1) < 1024 + 320 + length
+    assert max(size(r) for r in server.requests if r.body["max_tokens"] > 16) < 1024 + 320 + length
     assert size(server.requests[-1]) <= 1024
 
 
@@ -105,6 +105,7 @@ def test_a_question_that_the_server_cannot_read_whole_gets_no_answer(chats):
 def test_one_odd_bill_shrinks_nothing(chats):
     bills = iter([900])
     with Billing(lambda _, tokens: next(bills, tokens)) as server:
+        server.responder = lambda body: Reply("Yes", status=400 if body["max_tokens"] < 16 else 200)
         chat = open_chat(chats, server)
         chat.fill(LONG)
         for _ in range(2):

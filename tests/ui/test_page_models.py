@@ -22,7 +22,7 @@ def app(tmp_path_factory):
     rows += [routed("dear-one", "0.001", "0.002", 32_000), routed("tiny-one", window=512), routed(HOSTILE)]
     with StandIn() as server, Plain(*rows) as router:
         own = catalogue(folder, router=router)
-        with App(folder, server, catalogue=own) as running:
+        with App(folder, server, catalogue=own, HF_HUB_OFFLINE="1") as running:
             running.server, running.router = server, router
             yield running
     assert "Traceback" not in running.log, running.log
