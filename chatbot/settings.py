@@ -176,7 +176,8 @@ def _kinds(annotation: Any) -> list[Any]:
 def _default_provider(given: dict[str, Any]) -> ProviderName:
     host = urlsplit(given.get("base_url") or "").hostname
     if host:
-        return "dashscope" if f".{host}".endswith(".aliyuncs.com") else "openai"
+        rented = host.endswith(".pai-eas.aliyuncs.com")  # someone's own server, with a key of its own
+        return "dashscope" if f".{host}".endswith(".aliyuncs.com") and not rented else "openai"
     return "dashscope" if given.get("dashscope_api_key") else "local"
 
 

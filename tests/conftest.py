@@ -1,12 +1,28 @@
 import os
 import shutil
+import sys
 
 import pytest
 
+from chatbot.models.catalogue import Catalogue
+from chatbot.models.catalogue_file import Host
 from tests.support.apps import clean_environment
 from tests.support.chats import Chats
 from tests.support.needs import lacking
 from tests.support.standin import StandIn
+
+
+def pytest_configure():
+    """Only the live test may reach a model service, or the host of OpenAI's vocabularies."""
+    catalogue = Catalogue()
+
+    def refuse(event, given):
+        name = str(given[0]) if event == "socket.getaddrinfo" else ""
+        if name and (name.startswith("openaipublic.") or catalogue.host(f"//{name}") != Host()):
+            raise OSError(f"a test tried to reach {name}")
+
+    if not os.environ.get("CHATBOT_LIVE_TEST"):
+        sys.addaudithook(refuse)
 
 
 @pytest.fixture(autouse=True)

@@ -29,6 +29,7 @@ from tests.support.apps import ROOT
             },
             "openai",
         ),
+        ({"DASHSCOPE_API_KEY": "k", "CHATBOT_BASE_URL": "http://1.r.pai-eas.aliyuncs.com/v1"}, "openai"),
         ({"DASHSCOPE_API_KEY": "k", "CHATBOT_PROVIDER": "tongyi"}, "tongyi"),
         ({"DASHSCOPE_API_KEY": "", "CHATBOT_MAX_REPLY_TOKENS": ""}, "local"),
     ],

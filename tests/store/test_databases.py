@@ -174,7 +174,7 @@ def test_two_processes_cannot_overdraw_and_a_crash_strands_nothing(server, datab
             frames = first.stream("chat", "Hi", crashed)
             next(frame for frame in frames if frame["answer"] == "one two")
             until(lambda: rows(database_url, "SELECT id FROM messages WHERE content = 'one two'"))
-            reserved = used(database_url)
+            [(reserved,)] = rows(database_url, "SELECT amount FROM reservations")
             first.kill()
             frames.close()
             until(lambda: not second.call("snapshot", crashed)["running"])

@@ -18,7 +18,15 @@ def test_a_turns_error_is_stored_once_and_outlives_a_restart(chats, server):
 
 
 @pytest.mark.parametrize(
-    "notice", [[], ["nope.nope", {}], ["service.too_large", {}], ["/etc/x.y", {}], [1, 2], ["imports.progress", {"share": 10**400, "count": 1}]]
+    "notice",
+    [
+        [],
+        ["nope.nope", {}],
+        ["service.too_large", {}],
+        ["/etc/x.y", {}],
+        [1, 2],
+        ["imports.progress", {"share": 10**400, "count": 1}],
+    ],
 )
 def test_a_notice_that_this_release_cannot_word_is_empty(notice):
     assert say_notice(notice, "en") == ""
