@@ -19,7 +19,7 @@ from benchmarks.soak_visitor import Visitor
 
 VISITORS = 50
 INVITED, SHORT_OF_MONEY = range(20), range(20, 24)
-SMALL_BUDGET_A_MINUTE = Decimal("0.01")  # in CNY; it runs out before the end
+SMALL_BUDGET = Decimal("0.01")  # in CNY; a few turns use it up
 SETTINGS: dict[str, Any] = {
     "stall_seconds": 5,  # so that stalls end, and sessions compact, many times within the run
     "min_new_token_count": 2_000,
@@ -50,8 +50,7 @@ async def measure(run: Run) -> list[Table]:
         "after one quiet turn by as many visitors.",
     )
     diary, seconds = Diary(), minutes * 60
-    small = SMALL_BUDGET_A_MINUTE * Decimal(str(minutes))
-    diary.budgets = dict.fromkeys(SHORT_OF_MONEY, small)
+    diary.budgets = dict.fromkeys(SHORT_OF_MONEY, SMALL_BUDGET)
     run.model.set(summary_seconds=SUMMARY_SECONDS)
     with (
         tempfile.TemporaryDirectory(prefix="bench-") as folder,
@@ -60,7 +59,7 @@ async def measure(run: Run) -> list[Table]:
         await load_encoder(server)
         earlier = len(run.model.calls())
         passes = features.invite(server, INVITED, "1000 CNY")
-        passes |= features.invite(server, SHORT_OF_MONEY, f"{small} CNY")
+        passes |= features.invite(server, SHORT_OF_MONEY, f"{SMALL_BUDGET} CNY")
         async with connected(server.url) as site:
             await asyncio.gather(
                 *(Visitor(site, n, diary, passes.get(n, {})).warm_up() for n in range(VISITORS))
