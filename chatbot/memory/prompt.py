@@ -16,6 +16,7 @@ Recall = Callable[[int, int, Collection[int]], Recalled | None]
 
 SUMMARY_HEADER = "Summary of the earlier conversation:\n"
 PINS_HEADER = "Messages that the user pinned:"
+MOSTLY_FRAMING = 200  # tokens; so short a call says nothing of how dense a vocabulary is
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,5 +230,6 @@ def _correction(history: History, config: RequestConfig, counted: int) -> int:
             if gap >= 0:
                 return min(gap, config.limit // 3)
             denser = not config.exact and -gap <= call.counted_input // 4
-            return gap * counted // call.counted_input if denser else 0
+            scaled = gap * counted // call.counted_input if denser else 0
+            return max(gap, scaled) if call.counted_input < MOSTLY_FRAMING else scaled
     return 0
