@@ -53,7 +53,7 @@ def load(progress: Callable[[float], None]) -> Encoder:
             shutil.copyfile(hf_hub_download(MODEL, PIECES), built / PIECES)
             weights = hf_hub_download(MODEL, "model.safetensors", tqdm_class=_reporting_to(progress))
             progress(1.0)
-            # In a process of its own, which gives back the gigabyte that converting takes.
+            # In a process of its own, which gives back the memory that converting takes.
             script = Path(__file__).with_name("encoder_conversion.py")
             subprocess.run([sys.executable, "-P", script, weights, built], check=True, capture_output=True)
             built.rename(folder)

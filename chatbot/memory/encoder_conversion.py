@@ -9,13 +9,19 @@ from typing import Any
 import numpy as np
 from ctranslate2.specs import TransformerEncoderModelSpec, TransformerEncoderSpec
 from ctranslate2.specs.common_spec import Activation, EmbeddingsMerge
-from safetensors.numpy import load_file
+from ctranslate2.specs.model_spec import NumpyVariable
+from safetensors import safe_open
 
 LAYERS = HEADS = 12
+WORDS = "embeddings.word_embeddings.weight"
+STEP_ROWS = 10_000
 
 
 def convert(source: str, folder: str) -> None:
-    tensors = load_file(source)
+    with safe_open(source, "numpy") as file:
+        tensors = {name: file.get_tensor(name) for name in {*file.keys()} - {WORDS}}
+        shape = file.get_slice(WORDS).get_shape()
+    tensors[WORDS] = np.ones((shape[0], 1), np.float32)  # stands in for them until the rest is in 8 bits
     bert = TransformerEncoderSpec(
         LAYERS,
         HEADS,
@@ -55,7 +61,20 @@ def convert(source: str, folder: str) -> None:
     model.config.layer_norm_epsilon = 1e-12
     model.validate()
     model.optimize(quantization="int8")
+    words.weight, words.weight_scale = map(NumpyVariable, _words_in_8_bits(source, shape))
     model.save(folder)
+
+
+def _words_in_8_bits(source: str, shape: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """With each row's scale. Done whole, as `optimize` would, they take a gigabyte of memory."""
+    words, scales = np.empty(shape, np.int8), np.empty(shape[0], np.float32)
+    for start in range(0, len(words), STEP_ROWS):
+        rows = slice(start, min(start + STEP_ROWS, len(words)))
+        with safe_open(source, "numpy") as file:  # each time, so that what was read is let go
+            floats = file.get_slice(WORDS)[rows]
+        scales[rows] = 127 / np.abs(floats).max(1)
+        words[rows] = np.rint(floats * scales[rows, None])
+    return words, scales
 
 
 if __name__ == "__main__":
