@@ -42,11 +42,14 @@ class SummariesBehind:
         """While the turn still has its lease, so that nothing changes between its reply and this reading."""
         if turn.stream.stop.status:
             return None
-        request = await self._database.run(self._planner.answered, turn.lease.session_id)
-        if cut.position <= request.history.covered:  # its tool loop has compacted since
-            return None
         lease = replace(turn.lease, token=uuid.uuid4().hex, asking=False, summary=True)
-        if not await self._database.write(_take, turn.lease, lease):
+        try:
+            request = await self._database.run(self._planner.answered, lease.session_id)
+            if cut.position <= request.history.covered:  # its tool loop has compacted since
+                return None
+            if not await self._database.write(_take, turn.lease, lease):
+                return None
+        except StoreError:  # the reply stands, and the next turn finds the summary still due
             return None
         self._heartbeat.summaries[lease.token] = lease, turn.stream
         return replace(turn, lease=lease), request, cut

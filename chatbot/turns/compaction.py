@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -101,7 +102,8 @@ class Compactor:
         if call and (made := savings.unmeasured(history)):
             made = savings.measured(made, history, request.config, request.prompt, call)
             names = "tokens_before", "tokens_after", "saved_cost", "measured"
-            await self._database.write(compactions.save, history.session.id, made, *names)
+            with suppress(StoreError):  # the reply stands, and a later request is measured instead
+                await self._database.write(compactions.save, history.session.id, made, *names)
 
     async def _read_unread(self, job: Job, request: PreparedRequest, checkpoint: Compaction) -> Outcome:
         job.stream.publish(keep=True, phase="compacting", context=request.context)

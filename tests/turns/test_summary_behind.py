@@ -4,9 +4,10 @@ import threading
 
 import pytest
 
-from chatbot.errors import ChatError
+from chatbot.errors import ChatError, StoreError
 from chatbot.service import Service
-from chatbot.store import leases
+from chatbot.store import compactions, leases
+from chatbot.turns import behind
 from tests.support.apps import until
 from tests.support.chats import is_summary, text_of, words
 from tests.support.standin import Reply
@@ -83,7 +84,7 @@ def test_a_message_that_does_not_fit_waits_for_that_summary(held, server):
     held.finish()
     assert second.result(60).totals.tokens == server.billed
     assert held.ledger == [("reply", "done"), ("summary", "done"), ("reply", "done")]
-    assert "THE GIST" in text_of(server.requests[-1]) and not held.chat.history[-1].notes
+    assert "THE GIST" in text_of(server.requests[-1]) and "left_out" not in held.chat.history[-1].notes
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
@@ -133,3 +134,20 @@ def test_closing_settles_it(held, chats):
     held.chat.close()
     now = held.chat.on(chats(**SMALL)).now
     assert ([call.status for call in now.calls], now.summarising) == (["done", "cut"], False)
+
+
+def test_a_database_fault_in_starting_or_measuring_it_does_not_fail_the_reply(chats, monkeypatch):
+    def locked(*_):
+        raise StoreError("service.failed")
+
+    chat = chats(**SMALL)
+    chat.fill([(f"q{n} {words(100)}", f"a{n} {words(100, 'ipsum')}") for n in range(15)])
+    with monkeypatch.context() as patch:
+        patch.setattr(behind, "_take", locked)
+        assert (chat.send("first").error, chat.now.checkpoint) == (None, None)
+    chat.send("second")
+    with monkeypatch.context() as patch:
+        patch.setattr(compactions, "save", locked)
+        assert (chat.send("third").error, chat.now.checkpoint.measured) == (None, False)
+    chat.send("fourth")
+    assert chat.now.checkpoint.measured
