@@ -55,6 +55,21 @@ def test_an_invite_is_one_history_on_any_device_until_it_is_revoked(browser, app
     expect(page.tab.locator("#door")).to_contain_text("no longer works")
 
 
+def test_after_sign_out_a_new_tab_does_not_open_the_last_persons_chat(app, page):
+    expect(opened(page, Owner(app, "only mine").link_for("Lin")).badge).to_be_visible()
+    page.say("For my eyes only")
+    page.tab.reload()
+    expect(page.questions).to_have_count(1)
+    page.allow("status of 401|AbortError|Connection errored")
+    history(page).get_by_role("button", name="Sign out").click()
+    expect(page.tab.get_by_label("Password")).to_be_visible()
+    page.tab.evaluate("sessionStorage.clear()")  # as in a new tab
+    page.tab.reload()
+    sign_in(page)
+    expect(page.badge.locator("[data-tokens]")).to_have_attribute("data-tokens", "0")
+    expect(page.questions).to_have_count(0)
+
+
 def test_a_history_is_carried_to_another_device(browser, app, page):
     sign_in(opened(page, app.url))
     page.say("Carried along")

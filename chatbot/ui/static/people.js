@@ -3,10 +3,12 @@
 (() => {
   const SIGN_IN = "metered-chat-sign-in";
   const LINK = "metered-chat-link"; // an invite, or what a link from another device was swapped for
+  const CHANGED = "metered-chat-changed"; // the browser still names the last person's chat as the one to open
   const here = new URL(".", location.href).href;
   const plainFetch = window.fetch.bind(window);
   let carried = ""; // a link from another device, until it is accepted
   let asking = null; // settles once the caller is let in
+  let fresh = ""; // the session that this tab began for a new person
   let letIn;
   let dialog;
 
@@ -71,12 +73,13 @@
   // The open chat belongs to whoever was here before.
   function startAfresh() {
     const digits = Array.from(crypto.getRandomValues(new Uint8Array(32)), (byte) => (byte % 16).toString(16));
-    meteredChat.kept.set("place", { session: digits.join("") });
+    meteredChat.kept.set("place", { session: (fresh = digits.join("")) });
   }
 
   function becomeSomeoneElse(link) {
     if (link) localStorage.setItem(LINK, link);
     else localStorage.removeItem(LINK);
+    localStorage.setItem(CHANGED, "yes");
     startAfresh();
   }
 
@@ -148,6 +151,9 @@
   meteredChat.local("sign_out", leave);
   meteredChat.local("carry", async () => show((await (await meteredChat.post("carry", { address: here })).json()).card, false));
 
+  meteredChat.on("state", () => meteredChat.state().session?.replaceAll("-", "") === fresh && localStorage.removeItem(CHANGED));
+
+  if (localStorage.getItem(CHANGED)) startAfresh();
   readLink();
   ask().catch(() => {}); // if the server is away, the page's next request says so
 })();
