@@ -68,7 +68,8 @@ class Door:
             kind = kind_of(secret)
             found = await self._find(wanted := digest(secret, passwords.get(kind, "")))
             if kind in ("invite", "device"):
-                caller = _as_visitor(replace(caller, link=wanted), found)
+                # Only one, or a second visitor could borrow an invite's freedom from its address's limits.
+                caller = caller if caller.link else _as_visitor(replace(caller, link=wanted), found)
             elif found and kind == "guest":
                 caller = replace(caller, address="", sign_in=wanted)
             elif found and kind in ("owner", "terminal"):

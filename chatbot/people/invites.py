@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from chatbot.errors import ChatError
 from chatbot.people.secrets import issue
+from chatbot.records import INVITED
 from chatbot.store import allowances, invites, passes, quotas
 from chatbot.store.invites import Invite
 
@@ -63,7 +64,7 @@ def revoke(connection: Connection, names: Sequence[str]) -> list[Invite]:
 
 
 def _mark(connection: Connection, invite: Invite, revoked: bool) -> None:
-    # A session spends its owner's budget however it is reached, and they still know their sessions' ids.
+    # The pause also ends a tool loop or a summary that they have left running.
     quotas.lock(connection)
     allowances.pause(connection, invite.visitor, revoked)
     invites.mark(connection, invite.visitor, revoked)
@@ -87,4 +88,4 @@ def _tidied(name: str) -> str:
 
 def _id_of(name: str) -> str:
     """From the name, so that the table's key keeps two replicas from inviting one name twice."""
-    return sha256(f"invite {unicodedata.normalize('NFKC', name).casefold()}".encode()).hexdigest()[:32]
+    return INVITED + sha256(unicodedata.normalize("NFKC", name).casefold().encode()).hexdigest()[:31]

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from starlette.requests import HTTPConnection
@@ -40,18 +40,17 @@ class Entry:
         self.asks_name = settings.username != Settings.model_fields["username"].default
         if settings.password:
             password = settings.password.get_secret_value()
-            self._checks["guest"] = _among([(settings.username, password)])
+            self._checks["guest"] = _among((settings.username, password))
             self._passwords["guest"] = f"{settings.username} {password}"
         elif accounts:
-            listed = [accounts] if isinstance(accounts, tuple) else accounts
-            self._checks["guest"] = accounts if callable(accounts) else _among(listed)
+            self._checks["guest"] = accounts if callable(accounts) else _among(accounts)
             self._passwords["guest"] = secrets.token_hex(16)  # the script's accounts may differ next time
             self.asks_name = True
         if settings.owner_password:
             if settings.owner_password == settings.password:
                 raise SetupError("CHATBOT_OWNER_PASSWORD: must differ from CHATBOT_PASSWORD")
             self._passwords["owner"] = settings.owner_password.get_secret_value()
-            self._checks["owner"] = _among([("owner", self._passwords["owner"])])
+            self._checks["owner"] = _among(("owner", self._passwords["owner"]))
 
     def has_password(self, login: Login) -> bool:
         return login in self._checks
@@ -96,8 +95,11 @@ def _shown(request: HTTPConnection) -> list[str]:
     return f"{request.cookies.get(COOKIE, '')} {request.headers.get(HEADER, '')}".split()[:MOST_SHOWN]
 
 
-def _among(accounts: list[tuple[str, str]]) -> Check:
-    def same(given: str, known: str) -> bool:
-        return secrets.compare_digest(given.encode(errors="replace"), known.encode())
+def _among(given: Sequence[Any]) -> Check:
+    """One name and its password, or several such pairs."""
+    accounts = [given] if isinstance(given[0], str) else given
+
+    def same(typed: str, known: str) -> bool:
+        return secrets.compare_digest(typed.encode(errors="replace"), known.encode())
 
     return lambda name, password: any(same(name, n) & same(password, p) for n, p in accounts)

@@ -10,6 +10,8 @@ from chatbot.errors import ChatError
 from chatbot.people import door, secrets
 from chatbot.people.caller import Caller
 from chatbot.records import Visitor
+from chatbot.server.entry import Entry
+from chatbot.settings import load_settings
 from tests.support.apps import new_id, until
 from tests.support.databases import rows
 
@@ -65,3 +67,31 @@ def test_an_invite_cannot_renew_itself_on_a_replica_that_has_not_heard_it_was_re
     chats.wait(here.service.reissue(["Ada"]))
     with pytest.raises(ChatError, match="no longer works"):
         chats.wait(there.service.carry_link(caller, link.visitor_id))
+
+
+def test_a_known_session_id_neither_spends_an_invites_budget_nor_escapes_it(chats, server):
+    stranger = chats(public=True)
+    links = chats.wait(stranger.service.invite(["Ada", "Bo"]))
+    ada, bo = (stranger.other(visitor=identified(stranger, link.secret).visitor("")) for link in links)
+    for chat in (stranger, ada):
+        chat.send("Hello")
+    for caller, owner in ((stranger, ada), (bo, ada), (ada, stranger)):
+        with pytest.raises(ChatError, match="someone else's"):
+            caller.other(owner.id).send("Again")
+    assert len(server.requests) == 2 and len(ada.said) == 2
+
+
+def test_an_invite_lends_no_other_visitor_its_freedom_from_an_address(chats):
+    chat = chats(public=True)
+    [link] = chats.wait(chat.service.invite(["Ada"]))
+    device = chats.wait(chat.service.follow_link(chats.wait(chat.service.carry_link(Caller(), "another"))))
+    for shown in ((link.secret, device), (device, link.secret)):
+        assert identified(chat, *shown) == identified(chat, shown[0])
+
+
+@pytest.mark.parametrize("auth", [("bo", "pw"), ["bo", "pw"], [["bo", "pw"]], (("al", "x"), ("bo", "pw"))])
+def test_a_scripts_accounts_come_in_any_form_that_gradio_takes(chats, auth):
+    entry = Entry(load_settings(), chats().service, auth)
+    assert chats.wait(entry.sign_in("guest", "bo", "pw", ADDRESS))
+    with pytest.raises(ChatError):
+        chats.wait(entry.sign_in("guest", "b", "o", ADDRESS))

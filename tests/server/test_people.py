@@ -121,8 +121,6 @@ def test_revoking_ends_every_device_and_a_new_link_brings_the_person_back(app, o
 
     owner.act("revoke", "Alan").raise_for_status()
     assert (status(app, headers), status(app, device), arrive(app, unused).status_code) == (401, 401, 400)
-    with pytest.raises(Refused, match="paused"):  # nor can their budget be spent through a known session
-        app.call("chat", "Hello", session, headers=signed_in(app))
     assert app.call("chat", "Hello", session, headers=showing(owner.link_for("Alan", action="reissue")))
     assert status(app, device) == 401
 
