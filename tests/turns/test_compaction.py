@@ -150,7 +150,8 @@ def test_a_servers_too_long_error_compacts_and_tries_once_more(chats, server):
     assert chat.send("hi").answer == "Noted."
     assert chat.now.checkpoint is not None
     assert chat.now.totals.tokens == server.billed
-    assert chat.send(words(7_000)).error.key == "models.too_long"
+    with pytest.raises(ChatError, match="5,800-token window"):  # the refusal has taught it
+        chat.send(words(7_000))
     assert chat.send("hi again").error is None
 
 
