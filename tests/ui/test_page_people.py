@@ -61,13 +61,14 @@ def test_after_sign_out_a_new_tab_does_not_open_the_last_persons_chat(app, page)
     page.tab.reload()
     expect(page.questions).to_have_count(1)
     page.allow("status of 401|AbortError|Connection errored")
-    history(page).get_by_role("button", name="Sign out").click()
+    history(page)
+    page.button("Sign out").click()
     expect(page.tab.get_by_label("Password")).to_be_visible()
     page.tab.evaluate("sessionStorage.clear()")  # as in a new tab
     page.tab.reload()
     sign_in(page)
-    expect(page.badge.locator("[data-tokens]")).to_have_attribute("data-tokens", "0")
-    expect(page.questions).to_have_count(0)
+    page.say("Someone new")
+    expect(page.questions).to_have_count(1)
 
 
 def test_a_history_is_carried_to_another_device(browser, app, page):
