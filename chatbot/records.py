@@ -264,6 +264,7 @@ class Visitor:
         return cls(_digest(token), address and _digest(address))
 
 
+INVITED = "z"  # starts an invited person's id, and no digest
 TERMINAL = Visitor("terminal")  # owns what the owner imports with the command
 
 

@@ -23,7 +23,8 @@ from sqlalchemy import (
     update,
 )
 
-from chatbot.records import Session, Visitor
+from chatbot.errors import ChatError
+from chatbot.records import INVITED, Session, Visitor
 from chatbot.store import ledger, tables
 from chatbot.store.tables import calls, columns_of, messages, sessions, values_of
 
@@ -58,7 +59,11 @@ def claim(connection: Connection, session_id: str, visitor: Visitor) -> Session:
     """Lock the session for a change, storing it first if it is new. Gives it with its revision raised."""
     now = time.time()
     if touch(connection, session_id, updated=now):
-        return get(connection, session_id)
+        session = get(connection, session_id)
+        # It spends its owner's budget, and an invite's is neither to be used by another nor to be escaped.
+        if session.owner != visitor.id and INVITED in (session.owner[:1], visitor.id[:1]):
+            raise ChatError("people.not_yours")
+        return session
     session = Session(session_id, visitor.id, visitor.address, revision=1, created=now, updated=now)
     connection.execute(insert(sessions), values_of(session))
     return session

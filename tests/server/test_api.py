@@ -21,6 +21,8 @@ ENDPOINTS = {
     "stop",
     "preview",
     "compact",
+    "configure",
+    "models",
     "import_history",
     "export",
     "delete",
@@ -67,7 +69,9 @@ def test_history_is_exactly_as_written_and_an_unused_id_is_empty(app):
     assert app.call("snapshot", session) == {
         "context_tokens": 0,
         "total_tokens": 0,
+        "window": 96_000,
         "running": False,
+        "indexing": False,
         "calls": [],
     }
     app.call("chat", text, session)
@@ -114,10 +118,30 @@ def test_frames_carry_the_context_before_and_after_a_compaction(app, server):
         [{"role": role, "content": words(1_100)} for role in ("user", "assistant") * 10],
         session,
     )
-    silent = [
-        frame["context_tokens"] for frame in app.stream("chat", "Hello", session) if not frame["answer"]
-    ]
-    assert silent[0] > 22_000 and silent[-1] == server.requests[-1].input_tokens < 5_000
+    frames = list(app.stream("chat", "Hello", session))
+    assert (frames[0]["answer"], frames[0]["context_tokens"]) == ("", server.requests[-2].input_tokens)
+    assert frames[0]["context_tokens"] > 22_000
+    assert frames[-1]["context_tokens"] == app.call("snapshot", session)["context_tokens"] < 5_000
+
+
+def test_configure_sets_a_sessions_options_and_refuses_a_wrong_one(app, server):
+    session = new_id()
+    assert (
+        app.call("configure", {"context_window_tokens": "8k", "temperature": 0.3}, session)["window"] == 8_000
+    )
+    app.call("chat", "Hello", session)
+    assert server.requests[-1].body["temperature"] == 0.3
+    for wrong in ({"model": "not-offered"}, {"colour": "red"}, [1]):
+        with pytest.raises(Refused):
+            app.call("configure", wrong, session)
+    assert app.call("configure", {"context_window_tokens": None}, session)["window"] == 96_000
+    assert app.call("models")[0] == {
+        "name": "qwen-plus",
+        "window": 997_952,
+        "input_price": 0.8,
+        "output_price": 2,
+        "currency": "CNY",
+    }
 
 
 @pytest.mark.parametrize(

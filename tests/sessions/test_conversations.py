@@ -146,19 +146,19 @@ def test_the_draft_warns_of_a_compaction_and_a_dearer_tier(chats):
     chat = chats(context_window_tokens=200_000)
     chat.fill([(words(200), "Hi")] * 3)
     short, long, longer = (chat.do(Service.draft, words(size), None) for size in (10, 21_000, 130_000))
-    assert [(d.compacts, d.dearer_tier) for d in (short, long, longer)] == [
+    assert [(bool(d.summary_input), d.dearer_tier) for d in (short, long, longer)] == [
         (False, False),
         (True, False),
         (True, True),
     ]
 
 
-def test_the_draft_says_how_much_a_summary_of_a_large_import_will_read(chats, server):
+def test_the_draft_says_the_most_that_a_summary_of_a_large_import_will_read(chats, server):
     chat = chats(context_window_tokens=8_000)
     chat.fill([(words(100), words(100))] * 300)
     expected = chat.do(Service.draft, "Hello", None).summary_input
     chat.send("Hello")
-    assert expected == pytest.approx(sum(record.input_tokens for record in server.requests[:-1]), rel=0.1)
+    assert 0.75 * expected < sum(record.input_tokens for record in server.requests[:-1]) <= expected
 
 
 def test_a_file_too_large_for_the_window_is_recalled_from_and_read_in_pages(chats, server):

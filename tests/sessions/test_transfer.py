@@ -221,7 +221,7 @@ def test_every_stored_field_survives_export_and_import(chats):
         sent = {"tool_calls": None, "tool_call_id": None, "images": [image.notes["image"]], "notes": notes}
         parts = {
             "messages": [made(Message, **placed, **sent)],
-            "compactions": [made(Compaction, covers_id=1, covers_position=1)],
+            "compactions": [made(Compaction, covers_id=1, covers_position=1, cause=rng.choice(["", "cap"]))],
             "calls": [made(Call), made(Call)],
             "files": [
                 made(Attachment, questions=[1], inline=True, notes=image.notes, data=image.data, tokens=6)
