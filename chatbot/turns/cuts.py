@@ -1,5 +1,6 @@
 """Tells from a bill that a server has read less than it was sent. Some drop old turns without a word."""
 
+import random
 from dataclasses import dataclass, replace
 
 from chatbot.billing.meter import ModelRequest
@@ -13,7 +14,7 @@ DENSEST_PASSAGE = 1 / 3  # then, of one new passage: digits go three to a token 
 SPARSEST = 3  # a higher bill is an oddity
 FULL = 0.97  # of the server's window
 CACHE_BLOCK = 256  # caches hold whole blocks, of up to this many tokens
-PADDING = [Message("user", " ".join(["the"] * 400)), Message("assistant", "Yes.")]
+ALL_CACHED = 32  # the most that is billed for a prompt that a hidden cache has whole
 PADDING_TOKENS = 410  # in any vocabulary
 CHECK_REPLY_TOKENS = 16  # some servers refuse a smaller limit
 USUAL_WINDOWS = [2**power for power in range(9, 22)]
@@ -58,8 +59,8 @@ class Bill:
 
     def follows_cache(self, before: "Bill | None") -> bool:
         """What is missing is just what it shares with the call before."""
-        if before is None:
-            return False
+        if before is None:  # as for a summary, which is asked as the chat's next message
+            return abs(self.counted - self.billed - self.settled) <= CACHE_BLOCK
         # Recalled text is not sent again, and an edit replaces the question.
         least = min(before.settled if before.recalled else before.counted, self.settled)
         slack = CACHE_BLOCK + before.output
@@ -83,11 +84,13 @@ def is_short(request: ModelRequest, bill: Bill, before: Bill | None, habits: Hab
 
 def padded(request: ModelRequest) -> ModelRequest:
     """The same prompt behind one more old turn. A server that cuts bills no more for it; any other does."""
+    filler = f"{random.randrange(1000, 10_000)}{' the' * 396}"  # new each time, so that no cache has it
+    padding = [Message("user", filler), Message("assistant", "Yes.")]
     return replace(
         request,
         purpose="check",
         config=replace(request.config, reply_tokens=CHECK_REPLY_TOKENS, thinking_budget=0),
-        prompt=replace(request.prompt, history=[*PADDING, *request.prompt.history]),
+        prompt=replace(request.prompt, history=[*padding, *request.prompt.history]),
         counted=request.counted + PADDING_TOKENS,
         predicted=request.predicted + PADDING_TOKENS,
     )
@@ -96,7 +99,9 @@ def padded(request: ModelRequest) -> ModelRequest:
 def explain(bill: Bill, before: Bill | None, padded_bill: int, habits: Habits) -> bool:
     """Whether the padded call shows that nothing was cut. If so, the reason is remembered."""
     if padded_bill < bill.billed + PADDING_TOKENS // 2:
-        return padded_bill < bill.billed // 2  # no cut does that: its bills mean little
+        # A far smaller bill: the padding was cut and the rest was cached, or else its bills mean little.
+        all_cached = habits.hides_cache or (padded_bill <= ALL_CACHED and bill.billed >= USUAL_WINDOWS[0])
+        return padded_bill < bill.billed // 2 and not all_cached
     whole = padded_bill - PADDING_TOKENS
     habits.density = max(0.1, min(habits.density, 0.9 * whole / bill.counted))
     if whole > bill.billed + NOTICEABLE:

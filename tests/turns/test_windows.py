@@ -156,14 +156,33 @@ def test_bills_that_are_short_for_another_reason_are_no_cut(chats, bill, checks)
     assert purposes(chat).count("check") == checks
 
 
+def hiding_shared_start(window=100_000):
+    """It drops old messages that do not fit, and bills only what differs from the last prompt."""
+    read = [""]
+
+    def bill(messages, _):
+        kept = list(messages)
+        while rules.count_input(kept) > window:
+            del kept[1]
+        read.append("".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in kept))
+        return max(1, rules.count_input(kept) - rules.count(commonprefix(read[-2:])))  # noqa: RUF071
+
+    return bill
+
+
+@pytest.mark.parametrize("imported", [True, False])
+def test_a_cut_shows_though_the_server_also_hides_its_cache(chats, imported):
+    with Billing(hiding_shared_start(2048)) as server:
+        chat = open_chat(chats, server, memory="window")
+        if imported:
+            chat.fill([(words(20), "Fine.")] * 110)
+        for number in range(1 if imported else 8):
+            assert chat.send(f"{number} {words(400)}").error is None
+    assert notices(chat) == ["servers.cut"] and size(server.requests[-1]) <= 2048
+
+
 def test_a_hidden_cache_is_checked_once_though_recalled_text_or_an_edit_shortens_it(chats):
-    last = [""]
-
-    def bill(messages, tokens):
-        last.append("\n".join(message["content"] for message in messages))
-        return tokens - rules.count(commonprefix(last[-2:]))  # noqa: RUF071
-
-    with Billing(bill) as server:
+    with Billing(hiding_shared_start()) as server:
         chat = open_chat(chats, server)
         chat.fill([(f"Locker {number}: {words(150, 'apple')}", "Noted.") for number in range(40)])
         chat.compact()
@@ -172,6 +191,7 @@ def test_a_hidden_cache_is_checked_once_though_recalled_text_or_an_edit_shortens
         chat.undo()
         chat.undo()
         chat.send("Hi")
+        chat.compact()
     assert min(call.recalled_tokens for call in chat.whole.calls[1:7]) > 500
     assert (notices(chat), purposes(chat).count("check")) == ([], 1)
 
