@@ -1,5 +1,6 @@
 """The model picker, the Connect form, and the offer of a successor."""
 
+import asyncio
 from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
@@ -55,7 +56,7 @@ async def disconnect(visit: Visit, name: object) -> None:
 @loads("models")
 async def picker(visit: Visit, now: Snapshot) -> dict[str, Any]:
     service, search = visit.service, visit.tab.of(Picker).search
-    everything = service.models()
+    everything = await asyncio.to_thread(service.models)  # describing a long list would stall every stream
     found = [each for each in everything if all(word in each.name.lower() for word in search.lower().split())]
     shown = found[:SHOWN]
     shown[:0] = [each for each in found[SHOWN:] if each.name == now.config.model]
