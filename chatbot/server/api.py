@@ -1,5 +1,6 @@
 """The documented HTTP endpoints. The session id is the secret that opens a session."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any
@@ -136,7 +137,7 @@ def add_endpoints(service: Service) -> None:
     async def models() -> list:
         """The models that a session may choose, the default first. Prices are per million tokens."""
         await service.refresh_models()
-        return [choice.as_json() for choice in service.models()]
+        return [choice.as_json() for choice in await asyncio.to_thread(service.models)]
 
     for endpoint in (
         models,
