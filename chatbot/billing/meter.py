@@ -1,4 +1,4 @@
-"""The one door to the model: reserve budget in a ledger row, call, and settle however the call ends."""
+"""The only way to the model: reserve budget in a ledger row, call, and settle however the call ends."""
 
 import asyncio
 import random

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from chatbot.billing.sheets import plain, usage_sheet
+    from chatbot.billing.report_csv import plain, usage_sheet
 
     if arguments.since and arguments.until and arguments.since > arguments.until:
         raise SetupError("--since is later than --until")

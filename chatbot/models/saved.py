@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from chatbot.errors import ChatError, SetupError
 from chatbot.models.hosted import Endpoint
 from chatbot.settings import Settings
-from chatbot.store.engines import bucket_of, url_of
+from chatbot.store.connections import bucket_of, url_of
 
 FILE_NAME = "servers.json"
 _FORM = TypeAdapter(tuple[Endpoint, ...])

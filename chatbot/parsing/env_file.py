@@ -15,12 +15,12 @@ _OURS = re.compile(r"\b(?:CHATBOT|DASHSCOPE|HF|GRADIO)_[A-Z_0-9]*", re.IGNORECAS
 _CUT_AT_HASH = re.compile(r"""[^=]*=[ \t]*[^\s'"].*\s#""")
 
 
-class Entry(NamedTuple):
+class EnvValue(NamedTuple):
     value: str
     line: int
 
 
-def read_env_file(path: Path, free_text: Collection[str]) -> dict[str, Entry]:
+def read_env_file(path: Path, free_text: Collection[str]) -> dict[str, EnvValue]:
     """By name, in capitals. In a `free_text` setting, a # may be meant as part of the value."""
     try:
         text = path.read_text(encoding="utf-8-sig") if path.is_file() else ""
@@ -42,5 +42,5 @@ def read_env_file(path: Path, free_text: Collection[str]) -> dict[str, Entry]:
             )
         if name in free_text and _CUT_AT_HASH.match(source):
             raise SetupError(f"{name}: a # starts a comment; put the value in quotes ({path}, line {line})")
-        entries[name] = Entry(values[binding.key or ""] or "", line)
+        entries[name] = EnvValue(values[binding.key or ""] or "", line)
     return entries

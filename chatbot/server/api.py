@@ -25,7 +25,7 @@ def _calling(session_id: object, request: gr.Request, message: object = "") -> I
         checked = session_id_of(session_id)
         if not isinstance(message, str):
             raise ChatError("service.bad_request")
-        request.state.hold.session_id = checked  # so that an uncollected answer goes with a delete
+        request.state.claim.session_id = checked  # so that an uncollected answer goes with a delete
         yield checked, request.state.caller.visitor(checked)
     except ChatError as error:
         raise gr.Error(error.sentence(preferred_language(request.headers)), print_exception=False) from None
@@ -33,8 +33,8 @@ def _calling(session_id: object, request: gr.Request, message: object = "") -> I
 
 def add_endpoints(service: Service) -> None:
     async def summary(request: gr.Request, session_id: str, visitor: Visitor) -> dict[str, Any]:
-        request.state.hold.grow(CALL_BYTES * await service.count_calls(session_id))
-        async with request.state.shares.lane(request):
+        request.state.claim.grow(CALL_BYTES * await service.count_calls(session_id))
+        async with request.state.resources.thread(request):
             now = await service.snapshot(session_id, visitor, ALL_CALLS)
         return {
             "context_tokens": now.context.tokens,
@@ -49,7 +49,7 @@ def add_endpoints(service: Service) -> None:
         """Send a message. Streams the answer so far, with the turn's tokens, the total and the context."""
         with _calling(session_id, request, message) as (checked, visitor):
             async with aclosing(await service.send(checked, visitor, message)) as states:
-                request.state.hold.stored = True  # so that its frames go with a delete made elsewhere
+                request.state.claim.stored = True  # so that its frames go with a delete made elsewhere
                 last = None
                 async for state in states:
                     if state.error:
@@ -67,7 +67,7 @@ def add_endpoints(service: Service) -> None:
     async def history(session_id: str, request: gr.Request) -> list:
         """The messages of the current branch, oldest first."""
         with _calling(session_id, request) as (checked, visitor):
-            async with request.state.shares.costly("history", request, checked, visitor):
+            async with request.state.resources.costly("history", request, checked, visitor):
                 said = await service.history(checked)
             return [
                 {
@@ -94,7 +94,7 @@ def add_endpoints(service: Service) -> None:
     async def preview(message: str, session_id: str, request: gr.Request) -> dict:
         """The request as it would be sent now. Calls no model and changes nothing."""
         with _calling(session_id, request, message) as (checked, visitor):
-            async with request.state.shares.costly("preview", request, checked, visitor):
+            async with request.state.resources.costly("preview", request, checked, visitor):
                 shown = await service.preview(checked, message)
             return {"messages": shown.messages, "input_tokens": shown.tokens, "parts": shown.parts}
 
@@ -125,7 +125,7 @@ def add_endpoints(service: Service) -> None:
     async def export(session_id: str, request: gr.Request) -> dict:
         """The whole session, in the form that imports back."""
         with _calling(session_id, request) as (checked, visitor):
-            async with request.state.shares.costly("export", request, checked, visitor):
+            async with request.state.resources.costly("export", request, checked, visitor):
                 return await service.export_document(checked)
 
     async def delete(session_id: str, request: gr.Request) -> dict:

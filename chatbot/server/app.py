@@ -12,15 +12,15 @@ from typing import Any
 from starlette.middleware import Middleware
 
 from chatbot.errors import SetupError, StoreError
+from chatbot.server.access_policy import AccessPolicy
 from chatbot.server.addresses import Proxies
-from chatbot.server.answers import Answers
 from chatbot.server.api import add_endpoints
-from chatbot.server.collecting import collecting_routes
-from chatbot.server.entry import Entry
 from chatbot.server.guard import Guard
 from chatbot.server.hosts import Hosts, configured_port, is_loopback
+from chatbot.server.mailbox_routes import mailbox_routes
+from chatbot.server.mailboxes import Mailboxes
+from chatbot.server.resource_limits import ResourceLimits
 from chatbot.server.routes import all_routes
-from chatbot.server.shares import Shares
 from chatbot.server.terminal import limits_text
 from chatbot.server.tuning import tune, warm_up
 from chatbot.service import Service
@@ -49,14 +49,14 @@ class ChatApp(PlainBlocks):
         self._site = Site(temporary=self._on_space and self.service.info().on_own_disk)
         self._proxies = Proxies()
         self._reachable = False
-        self._shares = Shares(self.service, settings.memory_mb)
-        self._answers = Answers(self._shares)
-        self.service.on_erase(self._answers.forget)
+        self._resources = ResourceLimits(self.service, settings.memory_mb)
+        self._mailboxes = Mailboxes(self._resources)
+        self.service.on_erase(self._mailboxes.forget)
         self._loop: asyncio.AbstractEventLoop | None = None
         with self:
             lay_out(self, self.service, self._site)
             add_endpoints(self.service)
-        self.queue_into(self._answers, MAX_EVENTS)
+        self.queue_into(self._mailboxes, MAX_EVENTS)
 
     def launch(self, **given: Any) -> Any:  # type: ignore[override]
         """A script may change the looks and add a login, but can take no safeguard away."""
@@ -75,7 +75,7 @@ class ChatApp(PlainBlocks):
         self._reachable = platform or not is_loopback(host)
         public = platform or (self._reachable if self.settings.public is None else self.settings.public)
         hosts = Hosts.of(public, [*self.settings.hosts, host], networked=self._reachable)
-        entry = Entry(self.settings, self.service, given.pop("auth", None))
+        access = AccessPolicy(self.settings, self.service, given.pop("auth", None))
         self.service.set_reachable(self._reachable)
         print(limits_text(self.service, self.settings, self._site), flush=True)
 
@@ -104,14 +104,14 @@ class ChatApp(PlainBlocks):
             "state_session_capacity": REMEMBERED_TABS,
             "app_kwargs": theirs
             | {
-                "routes": [*all_routes(self.service), *collecting_routes(self.service, self._answers)],
+                "routes": [*all_routes(self.service), *mailbox_routes(self.service, self._mailboxes)],
                 "middleware": [
                     Middleware(
                         Guard,
                         hosts,
                         self._proxies,
-                        entry,
-                        self._shares,
+                        access,
+                        self._resources,
                         self.service.note_refusal,
                         self._found_proxy,
                     ),
@@ -151,9 +151,9 @@ class ChatApp(PlainBlocks):
     @asynccontextmanager
     async def _lifespan(self, _app: object) -> AsyncIterator[None]:
         self._loop = asyncio.get_running_loop()
-        await self.service.open_door()
+        await self.service.load_access()
         await self.service.start_tidying()
-        expiring = asyncio.create_task(self._answers.keep_expiring())
+        expiring = asyncio.create_task(self._mailboxes.keep_expiring())
         threading.Thread(target=warm_up, args=[self.service], name="warm-up", daemon=True).start()
         yield
         expiring.cancel()

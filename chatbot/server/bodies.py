@@ -8,7 +8,7 @@ from starlette.types import Message, Receive, Send
 
 from chatbot.errors import ChatError
 from chatbot.files.attachments import MAX_UPLOAD_BYTES
-from chatbot.server.memory import Hold
+from chatbot.server.memory_limit import MemoryClaim
 
 MAX_JSON_BYTES = 20_000_000
 MAX_JSON_VALUES = 2_000_000  # parsed, a body of tiny values takes many times its size
@@ -33,7 +33,7 @@ class Incoming:
     """A request's `receive`."""
 
     receive: Receive
-    hold: Hold
+    claim: MemoryClaim
     most: int
     upload: bool  # its route claims the memory, since only that knows how the file is read
     size: int = 0
@@ -41,12 +41,12 @@ class Incoming:
     ended: bool = False
 
     @classmethod
-    def of(cls, path: str, receive: Receive, hold: Hold, public: bool) -> "Incoming":
+    def of(cls, path: str, receive: Receive, claim: MemoryClaim, public: bool) -> "Incoming":
         if path in ("/page/attach", "/page/import"):
             own = path == "/page/import" and not public
-            return cls(receive, hold, MAX_OWN_IMPORT_BYTES if own else MAX_UPLOAD_BYTES, True)
+            return cls(receive, claim, MAX_OWN_IMPORT_BYTES if own else MAX_UPLOAD_BYTES, True)
         at_door = path.startswith(("/login", "/door/", "/owner/login"))
-        return cls(receive, hold, MAX_FORM_BYTES if at_door else MAX_JSON_BYTES, False)
+        return cls(receive, claim, MAX_FORM_BYTES if at_door else MAX_JSON_BYTES, False)
 
     def require(self, size: int) -> None:
         if size > self.most or self.values > MAX_JSON_VALUES:
@@ -66,7 +66,7 @@ class Incoming:
         self.size, self.values = self.size + len(body), self.values + values
         self.require(self.size)
         if body and not self.upload:
-            self.hold.grow(len(body) * BYTE_WEIGHT + values * VALUE_WEIGHT)
+            self.claim.grow(len(body) * BYTE_WEIGHT + values * VALUE_WEIGHT)
         return message
 
 
@@ -75,7 +75,7 @@ class Outgoing:
     """A request's `send`. A large body goes in parts: sent whole, it would wait in a buffer, uncounted."""
 
     send: Send
-    hold: Hold
+    claim: MemoryClaim
     start: Message | None = None  # held back until it is known that there is room for the body
 
     async def __call__(self, message: Message) -> None:
@@ -85,7 +85,7 @@ class Outgoing:
                 return
         elif self.start:
             if not message.get("more_body"):
-                self.hold.grow(max(0, 2 * len(message.get("body", b"")) - self.hold.size))
+                self.claim.grow(max(0, 2 * len(message.get("body", b"")) - self.claim.size))
             await self.send(self.start)
             self.start = None
         if len(body := message.get("body", b"")) < PART_BYTES // 10:

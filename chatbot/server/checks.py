@@ -12,7 +12,7 @@ from chatbot.errors import ChatError
 from chatbot.locales import Language, preferred_language
 from chatbot.records import Visitor
 from chatbot.server.guard import refused
-from chatbot.server.shares import Work
+from chatbot.server.resource_limits import Work
 from chatbot.ui.gradio_internals import is_signed_in
 from chatbot.ui.tab import session_id_of
 
@@ -43,7 +43,7 @@ def page_route(name: str, handler: Handler, rate: Work | None = None) -> Route:
         session_id, token = (session_id_of(request.headers.get(each)) for each in ("x-session", "x-visitor"))
         visitor = request.state.caller.visitor(token)
         if rate:
-            request.state.shares.count(rate, visitor)
+            request.state.resources.count(rate, visitor)
         return await handler(request, session_id, visitor, language)
 
     return plain_route(f"/page/{name}", endpoint)

@@ -14,12 +14,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from chatbot.errors import ChatError, OverloadError, StoreError
 from chatbot.locales import Language, preferred_language
+from chatbot.server.access_policy import AccessPolicy, NotLetInError
 from chatbot.server.addresses import Proxies
 from chatbot.server.bodies import Incoming, Outgoing, StalledError, TooLargeError
-from chatbot.server.entry import Entry, NotLetInError
 from chatbot.server.hosts import Hosts, came_from_outside
-from chatbot.server.memory import Hold
-from chatbot.server.shares import Shares
+from chatbot.server.memory_limit import MemoryClaim
+from chatbot.server.resource_limits import ResourceLimits
 from chatbot.ui.gradio_internals import CALLED_ROUTES, STATIC_ROUTES
 
 # The empty page is for anyone: it cannot send a pass until its script has loaded.
@@ -37,13 +37,13 @@ _POLICY = (
 
 @dataclass(frozen=True, slots=True)
 class Guard:
-    """Gives a route `request.state.caller`, `.hold`, `.shares`, `.entry` and `.address`."""
+    """Gives a route `request.state.caller`, `.claim`, `.resources`, `.access` and `.address`."""
 
     app: ASGIApp
     hosts: Hosts
     proxies: Proxies
-    entry: Entry
-    shares: Shares
+    access: AccessPolicy
+    resources: ResourceLimits
     on_refusal: Callable[[str, ChatError], None]
     on_proxied: Callable[[], None]
 
@@ -70,13 +70,13 @@ class Guard:
         state, headers, language = request.state, request.headers, preferred_language(request.headers)
         peer = request.client.host if request.client else ""
         state.address = self.proxies.address(peer, headers.getlist("x-forwarded-for"))
-        state.entry, state.shares = self.entry, self.shares
+        state.access, state.resources = self.access, self.resources
         try:
-            caller = state.caller = await self.entry.identify(request, state.address)
+            caller = state.caller = await self.access.identify(request, state.address)
         except StoreError as error:
             return await refused(error, language, 503)(request.scope, receive, send)
-        hold = state.hold = Hold(self.shares.memory, caller)
-        incoming = Incoming.of(path, receive, hold, self.shares.is_public())
+        claim = state.claim = MemoryClaim(self.resources.memory, caller)
+        incoming = Incoming.of(path, receive, claim, self.resources.is_public())
 
         async def checked() -> Message:
             try:
@@ -85,19 +85,19 @@ class Guard:
                 raise HTTPException(_STATUSES.get(type(error), 400), error.sentence(language)) from None
 
         try:
-            if _INSIDE.fullmatch(path) and (refusal := self.entry.refusal(caller)):
+            if _INSIDE.fullmatch(path) and (refusal := self.access.refusal(caller)):
                 raise refusal
             if (declared := headers.get("content-length", "")).isdigit():
                 incoming.require(int(declared))
             with suppress(StalledError):  # the server then closes the connection
-                await self.app(request.scope, checked, Outgoing(send, hold))
+                await self.app(request.scope, checked, Outgoing(send, claim))
         except (NotLetInError, TooLargeError, OverloadError) as error:
             # To be asked for the password is no refusal: every visit starts that way.
-            if isinstance(error, NotLetInError) and not self.entry.asks_password(caller):
+            if isinstance(error, NotLetInError) and not self.access.asks_password(caller):
                 self.on_refusal("", error)
             await refused(error, language)(request.scope, receive, send)
         finally:
-            hold.release()
+            claim.release()
 
 
 def refused(error: ChatError, language: Language, status: int = 400) -> Response:

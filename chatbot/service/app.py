@@ -20,7 +20,7 @@ from chatbot.models.provider import Status
 from chatbot.models.saved import SavedServers
 from chatbot.models.servers import Servers
 from chatbot.models.windows import LearnedWindows
-from chatbot.people.door import Door
+from chatbot.people.identity import Identities
 from chatbot.people.refusals import RefusalLog
 from chatbot.service.files import FileUseCases
 from chatbot.service.memory import MemoryUseCases
@@ -46,7 +46,7 @@ from chatbot.store.retrying import RetryingWriter
 from chatbot.tools.mcp.servers import ServerStatus
 from chatbot.tools.registry import ToolRegistry
 from chatbot.tools.tool import Tool
-from chatbot.turns.behind import SummariesBehind
+from chatbot.turns.background_summary import BackgroundSummaries
 from chatbot.turns.compaction import Compactor
 from chatbot.turns.draft import Drafts
 from chatbot.turns.heartbeat import Heartbeat
@@ -116,7 +116,9 @@ class Service(
         self._allowances = Allowances(database, budget)
         self._reports = Reports(database)
         self._reports.tally_old_calls(lambda name: provider.profile(name).price, provider.free)
-        self._door = Door(database, settings.invite_only, settings.visitor_monthly_cost is not None)
+        self._identities = Identities(
+            database, settings.invite_only, settings.visitor_monthly_cost is not None
+        )
         self._refusals = RefusalLog(database)
 
         self._planner = planner = Planner(database, resolver, registry.schemas, settings)
@@ -135,7 +137,7 @@ class Service(
             meter=meter,
             refusals=self._refusals,
             compactor=compactor,
-            behind=SummariesBehind(database, writer, self._heartbeat, planner, compactor),
+            behind=BackgroundSummaries(database, writer, self._heartbeat, planner, compactor),
             tools=ToolRunner(database, writer, planner, registry),
         )
         self._turns = TurnManager(database, planner, questions, budget, self._heartbeat, pacer, new_turn)
@@ -213,7 +215,7 @@ class Service(
             moment = time.time() - days * 86_400 if days else 0
             with suppress(ChatError):  # the store is away, or a session has just come back to life
                 await self._database.write(forget_old_quotas)
-                await self._door.tidy()
+                await self._identities.tidy()
                 while days and (old := await self._database.read(sessions.idle_since, moment, 100)):
                     await self._erase(old, moment)
             await asyncio.sleep(TIDY_SECONDS)

@@ -8,10 +8,10 @@ from sqlalchemy import Connection
 
 from chatbot.billing.allowances import Allowance, Allowances
 from chatbot.errors import ChatError
-from chatbot.people import carrying, invites
+from chatbot.people import device_links, invites
 from chatbot.people.amounts import daily_budget
 from chatbot.people.caller import Caller
-from chatbot.people.door import Door, Passwords
+from chatbot.people.identity import Identities, Passwords
 from chatbot.people.invites import Link
 from chatbot.people.secrets import Kind, issue, link_to
 from chatbot.service.base import UseCases
@@ -32,35 +32,35 @@ class Roster:
 
 class PeopleUseCases(UseCases):
     _allowances: Allowances
-    _door: Door
+    _identities: Identities
 
-    async def open_door(self) -> None:
+    async def load_access(self) -> None:
         """Learn now what the first request would otherwise wait for."""
-        await self._door.refresh()
+        await self._identities.refresh()
 
     async def identify(self, shown: Sequence[str], address: str, passwords: Passwords) -> Caller:
-        return await self._door.identify(shown, address, passwords)
+        return await self._identities.identify(shown, address, passwords)
 
     async def sign_in(self, kind: Kind, password: str = "") -> str:
         """Gives a pass. The caller has checked the password."""
         return await self._database.write(issue, kind, "", password)
 
     async def sign_out(self, shown: Sequence[str], passwords: Passwords) -> None:
-        await self._door.sign_out(shown, passwords)
+        await self._identities.sign_out(shown, passwords)
 
     async def carry_link(self, caller: Caller, visitor_id: str) -> str:
         """A short-lived secret that opens this visitor's history on another device."""
-        return await self._database.write(carrying.make_link, caller, visitor_id)
+        return await self._database.write(device_links.make_link, caller, visitor_id)
 
     async def follow_link(self, carried: str) -> str:
         """Swap that secret, which works once, for the new device's own pass."""
-        return await self._database.write(carrying.follow_link, carried)
+        return await self._database.write(device_links.follow_link, carried)
 
     def is_invite_only(self) -> bool:
-        return self._door.invite_only
+        return self._identities.invite_only
 
     async def set_invite_only(self, on: bool) -> None:
-        await self._door.set_invite_only(on)
+        await self._identities.set_invite_only(on)
 
     def note_refusal(self, visitor_id: str, error: ChatError) -> None:
         self._refusals.note(visitor_id, error)
@@ -77,12 +77,12 @@ class PeopleUseCases(UseCases):
 
     async def reissue(self, names: Sequence[str]) -> list[Link]:
         links = await self._database.write(invites.reissue, names)
-        self._door.forget()
+        self._identities.forget()
         return links
 
     async def revoke(self, names: Sequence[str]) -> list[Invite]:
         revoked = await self._database.write(invites.revoke, names)
-        self._door.forget()
+        self._identities.forget()
         return revoked
 
     async def roster(self) -> Roster:

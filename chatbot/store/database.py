@@ -16,9 +16,9 @@ from sqlalchemy import Connection, exc
 
 from chatbot.errors import ClosingError, DatabaseFullError, SetupError, StoreError
 from chatbot.settings import Settings
-from chatbot.store import engines, sessions
-from chatbot.store.engines import THREADS, bucket_of, server_engine, sqlite_engine, url_of
-from chatbot.store.spare import SpareSpace
+from chatbot.store import connections, sessions
+from chatbot.store.connections import THREADS, bucket_of, server_engine, sqlite_engine, url_of
+from chatbot.store.spare_space import SpareSpace
 from chatbot.store.upgrade import upgrade
 
 log = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ class Database:
     @contextmanager
     def writing(self, asked: float | None = None) -> Iterator[Connection]:
         """While something else has the database locked, time spent in our own line counts as waiting."""
-        deadline = (asked or time.monotonic()) + engines.WAIT_SECONDS
+        deadline = (asked or time.monotonic()) + connections.WAIT_SECONDS
         while self._writer and not self._writer.acquire(timeout=0.1):
             self._lock_wait(deadline)
         try:
@@ -178,7 +178,7 @@ class Database:
 
     def _lock_wait(self, deadline: float) -> float:
         if not self._locked_out:
-            return engines.WAIT_SECONDS
+            return connections.WAIT_SECONDS
         if (left := deadline - time.monotonic()) <= 0:
             raise _Locked("service.database_busy")
         return left
@@ -189,7 +189,7 @@ class Database:
     ) -> Iterator[Connection]:
         try:
             with self._engine.begin() as connection:
-                engines.set_lock_wait(connection, wait or engines.WAIT_SECONDS)
+                connections.set_lock_wait(connection, wait or connections.WAIT_SECONDS)
                 if begin:
                     connection.exec_driver_sql(begin)
                 yield connection

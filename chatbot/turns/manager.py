@@ -9,7 +9,7 @@ from chatbot.billing.budget import Budget, payer
 from chatbot.errors import BusyError, ChatError, ClosingError
 from chatbot.memory.compaction import Scope, has_work
 from chatbot.memory.planner import Planner, PreparedRequest
-from chatbot.people.lanes import Lanes
+from chatbot.people.fair_queue import FairQueue
 from chatbot.records import Visitor
 from chatbot.store import leases
 from chatbot.store.database import Database
@@ -47,7 +47,9 @@ class TurnManager:
         self._new_turn = new_turn
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
-        self._lanes = Lanes(each=2, in_all=6)  # so that sends on huge sessions leave threads for others
+        self._fair_queue = FairQueue(
+            each=2, in_all=6
+        )  # so that sends on huge sessions leave threads for others
 
     def stream_of(self, session_id: str) -> TurnStream | None:
         """None unless the session has a turn running in this process."""
@@ -122,7 +124,7 @@ class TurnManager:
         self, session_id: str, visitor: Visitor, text: str | None, replaces: int | None, seen: int | None
     ) -> tuple[Lease, PreparedRequest]:
         while not self._closed:
-            async with self._lanes.taken(visitor.address or visitor.id):
+            async with self._fair_queue.taken(visitor.address or visitor.id):
                 request, sent = await self._planner.run_for_session(
                     self._prepare, session_id, text, replaces, as_drafted=True
                 )

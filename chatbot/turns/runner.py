@@ -23,7 +23,7 @@ from chatbot.store import leases, messages
 from chatbot.store.database import Database
 from chatbot.store.leases import Lease
 from chatbot.store.retrying import RetryingWriter
-from chatbot.turns.behind import Claim, SummariesBehind
+from chatbot.turns.background_summary import BackgroundSummaries, Claim
 from chatbot.turns.compaction import Compactor, Job
 from chatbot.turns.events import TurnState, TurnStream
 from chatbot.turns.fit import require_fit
@@ -50,7 +50,7 @@ class Turn:
         planner: Planner,
         meter: Meter,
         compactor: Compactor,
-        behind: SummariesBehind,
+        behind: BackgroundSummaries,
         tools: ToolRunner,
         refusals: RefusalLog,
     ) -> None:

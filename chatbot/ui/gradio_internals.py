@@ -41,7 +41,7 @@ PLAIN_BACKLOG = 200
 
 
 class Outbox(Protocol):
-    """Where `HandingQueue` puts each call's frames."""
+    """Where `OutboxQueue` puts each call's frames."""
 
     def admit(self, request: Request) -> None:
         """Raises if the call may not be queued."""
@@ -62,13 +62,13 @@ class Outbox(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Framing:
+class StreamFormat:
     """Gradio's two kinds of event stream: the plain one of /call, and the one that its clients read."""
 
     plain: bool
 
     @classmethod
-    def of(cls, request: Request) -> "Framing":
+    def of(cls, request: Request) -> "StreamFormat":
         return cls(plain=not request.scope["path"].endswith("/queue/join"))
 
     def frame(self, message: Any) -> bytes:
@@ -98,7 +98,7 @@ class Framing:
         return self.frame(CloseStreamMessage())
 
 
-class HandingQueue(Queue):
+class OutboxQueue(Queue):
     """Hands each frame to an outbox, as bytes.
 
     Gradio's own keeps the answers of the last 2,000 callers, of any size and for good, and forgets the
@@ -122,7 +122,7 @@ class HandingQueue(Queue):
         """A call starts at once, so it has no place in a line to be told."""
 
     def send_message(self, event: Event, event_message: Any) -> None:
-        backlog, framing = self.outbox.backlog(event._id), Framing.of(event.request)
+        backlog, framing = self.outbox.backlog(event._id), StreamFormat.of(event.request)
         last = isinstance(event_message, ProcessCompletedMessage)
         if backlog is None:
             event.alive = False
@@ -138,7 +138,7 @@ class HandingQueue(Queue):
             await super().process_events(events, *rest)
         finally:
             if self.outbox.backlog(event._id) is not None:
-                self.outbox.cut_short(event._id, Framing.of(event.request).ended(event._id, "Error"))
+                self.outbox.cut_short(event._id, StreamFormat.of(event.request).ended(event._id, "Error"))
             self.outbox.done(event.request)
             # An API call has no state, yet would take a tab's place among those remembered.
             tabs = self.blocks.state_holder
@@ -165,7 +165,7 @@ class PlainBlocks(gr.Blocks):
 
     def queue_into(self, outbox: Outbox, most: int) -> None:
         self.queue(api_open=False, max_size=most, default_concurrency_limit=None)
-        self._queue.__class__ = HandingQueue  # `queue` makes it, with no way to name a class
+        self._queue.__class__ = OutboxQueue  # `queue` makes it, with no way to name a class
         self._queue.outbox = outbox  # type: ignore[attr-defined]
 
     def get_config_file(self) -> Any:

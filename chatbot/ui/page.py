@@ -84,7 +84,7 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
         tab.recover(kept, preferred_language(request.headers))
         visit = Visit(service, tab, request.state.caller.visitor(tab.token), asked.seen)
         await perform(visit, asked)
-        request.state.hold.session_id = tab.session_id  # frames that nobody collects go with a delete
+        request.state.claim.session_id = tab.session_id  # frames that nobody collects go with a delete
         tab.epoch = epoch = tab.epoch + 1
         session_id, remembered = tab.session_id, tab.kept()
         with followers.admit(tab, wanted=not kept.get("hidden")) as following:

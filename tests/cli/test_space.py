@@ -11,7 +11,7 @@ from chatbot.errors import SetupError
 from chatbot.locales import say
 from chatbot.service import Service
 from chatbot.settings import load_settings
-from chatbot.store import engines
+from chatbot.store import connections
 from tests.support.apps import ROOT, App, Refused, new_id
 from tests.support.hub import SPACE, Hub, serving
 from tests.support.installs import new_environment, uv
@@ -31,14 +31,14 @@ def test_the_readme_makes_the_repository_a_space():
 
 
 def test_a_mounted_data_folder_is_the_bucket_on_a_space_only(monkeypatch, tmp_path):
-    monkeypatch.setattr(engines, "SPACE_MOUNT", Path("/"))
-    assert engines.bucket_of(load_settings()) is None
+    monkeypatch.setattr(connections, "SPACE_MOUNT", Path("/"))
+    assert connections.bucket_of(load_settings()) is None
     monkeypatch.setenv("SPACE_ID", SPACE)
-    assert engines.bucket_of(load_settings()) == Path("/")
-    monkeypatch.setattr(engines, "SPACE_MOUNT", tmp_path)  # a folder, but no mount
-    assert engines.bucket_of(load_settings()) is None
+    assert connections.bucket_of(load_settings()) == Path("/")
+    monkeypatch.setattr(connections, "SPACE_MOUNT", tmp_path)  # a folder, but no mount
+    assert connections.bucket_of(load_settings()) is None
     with pytest.raises(SetupError, match="CHATBOT_BUCKET"):
-        engines.bucket_of(load_settings(bucket=tmp_path / "absent"))
+        connections.bucket_of(load_settings(bucket=tmp_path / "absent"))
 
 
 def test_the_single_connection_of_a_bucket_serves_many_turns(chats, server, tmp_path):

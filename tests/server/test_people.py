@@ -8,7 +8,7 @@ import httpx
 import pytest
 from gradio_client import Client
 
-from chatbot.server.entry import WRONG_AN_ADDRESS
+from chatbot.server.access_policy import WRONG_AN_ADDRESS
 from tests.support.apps import ROOT, App, Refused, new_id, until
 from tests.support.people import Owner, client, command, invite, showing
 from tests.support.standin import Reply, StandIn

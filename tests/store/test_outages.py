@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import Engine, event, make_url
 
 from chatbot.errors import SetupError, StoreError
-from chatbot.store import engines, leases
+from chatbot.store import connections, leases
 from tests.support.apps import App, Refused, free_port, new_id, until
 from tests.support.chats import words
 from tests.support.databases import PASSWORD, connected, only, rows
@@ -28,7 +28,7 @@ KEYS = {"locked": "service.database_busy", "down": "service.database_down"}
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(engines, "WAIT_SECONDS", 1)
+    monkeypatch.setattr(connections, "WAIT_SECONDS", 1)
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_a_line_of_messages_does_not_each_wait_for_the_lock_in_turn(chats, datab
     chat.send("before")
 
     def waited(context):
-        waits.append(context.connection.info.get("wait", engines.WAIT_SECONDS))
+        waits.append(context.connection.info.get("wait", connections.WAIT_SECONDS))
 
     async def send_all():
         sends = (chat.service.send(new_id(), chat.visitor, "during") for _ in range(40))
@@ -90,7 +90,7 @@ def test_a_line_of_messages_does_not_each_wait_for_the_lock_in_turn(chats, datab
     with outage("locked"):
         assert not chats.wait(chat.service.is_healthy())
         assert all(isinstance(each, StoreError) for each in chats.wait(send_all()))
-    assert sum(waits) < 30 * engines.WAIT_SECONDS  # time in the line counted as waiting
+    assert sum(waits) < 30 * connections.WAIT_SECONDS  # time in the line counted as waiting
     assert chats.wait(chat.service.is_healthy())
     assert chat.send("after").error is None
 

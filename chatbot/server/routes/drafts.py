@@ -19,7 +19,7 @@ from chatbot.ui.views.draft import draft_line
 def routes(service: Service) -> list[Route]:
     async def draft(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await fields(request, text=str, replaces=int | None)
-        async with request.state.shares.costly("draft", request, session_id, visitor):
+        async with request.state.resources.costly("draft", request, session_id, visitor):
             priced = await service.draft(session_id, visitor, given["text"], given.get("replaces"))
         # An empty box comes first, which leaves time to index old turns before the question is typed.
         prepare = None if given["text"] else BackgroundTask(warm, request, session_id)
@@ -27,12 +27,12 @@ def routes(service: Service) -> list[Route]:
 
     async def warm(request: Request, session_id: str) -> None:
         with suppress(StoreError):
-            async with request.state.shares.lane(request):
+            async with request.state.resources.thread(request):
                 await service.prepare_recall(session_id)
 
     async def exact(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await fields(request, text=str, replaces=int | None)
-        async with request.state.shares.costly("draft", request, session_id, visitor):
+        async with request.state.resources.costly("draft", request, session_id, visitor):
             shown = await service.preview(session_id, given["text"], given.get("replaces"), must_fit=False)
         return JSONResponse({"text": json.dumps(shown.body, ensure_ascii=False, indent=2)})
 

@@ -52,7 +52,7 @@ def routes(service: Service) -> list[Route]:
         if not (edit.isascii() and edit.isdigit() and len(edit) < 10):
             raise ChatError("service.bad_request")
         async with uploading(request, session_id, visitor), _received(request) as file:
-            request.state.hold.grow(ATTACH_WEIGHT * file.tell())
+            request.state.claim.grow(ATTACH_WEIGHT * file.tell())
             file.seek(0)
             reading = await asyncio.to_thread(lambda: read_attachment(name, file.read()))
             await service.attach(session_id, visitor, name, reading, int(edit))
@@ -62,24 +62,24 @@ def routes(service: Service) -> list[Route]:
         given = await fields(request, id=int, choice=str)
         async with uploading(request, session_id, visitor):
             file = await service.waiting_file(session_id, given["id"])
-            request.state.hold.grow(ATTACH_WEIGHT * (len(file.source) or len(file.text)))
+            request.state.claim.grow(ATTACH_WEIGHT * (len(file.source) or len(file.text)))
             reading = await asyncio.to_thread(read_again, file, given["choice"])
             file_id = await service.revise_file(session_id, visitor, file.id, reading)
         return JSONResponse({"id": file_id})
 
     async def text(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         file_id = (await fields(request, id=int))["id"]
-        request.state.hold.grow(DOWNLOAD_BYTES)
-        async with request.state.shares.lane(request):
+        request.state.claim.grow(DOWNLOAD_BYTES)
+        async with request.state.resources.thread(request):
             return HTMLResponse(
                 file_text(await service.waiting_file(session_id, file_id), language), 200, PRIVATE
             )
 
     async def image(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         key = (await fields(request, key=str))["key"]
-        async with request.state.shares.lane(request):
+        async with request.state.resources.thread(request):
             data = await service.image(session_id, visitor, key)
-        request.state.hold.grow(len(data))
+        request.state.claim.grow(len(data))
         return Response(data, 200, PRIVATE, "image/png" if data.startswith(b"\x89PNG") else "image/jpeg")
 
     async def import_(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
@@ -89,7 +89,7 @@ def routes(service: Service) -> list[Route]:
             most = MAX_UPLOAD_BYTES if service.info().limits.public else MAX_FILE_BYTES
             async with uploading(request, session_id, visitor), _received(request) as file:
                 source = await asyncio.to_thread(ChatFile, file, most)
-                request.state.hold.grow(min(IMPORT_WEIGHT * source.size, IMPORT_BYTES))
+                request.state.claim.grow(min(IMPORT_WEIGHT * source.size, IMPORT_BYTES))
                 async for report in service.import_file(visitor, source, session_id):
                     yield _line(report, language)
 
@@ -106,15 +106,15 @@ def routes(service: Service) -> list[Route]:
         form = (await fields(request, form=str))["form"]
         if form not in (*get_args(ExportFormat), "all"):
             raise ChatError("service.bad_request")
-        request.state.hold.grow(DOWNLOAD_BYTES)
-        async with request.state.shares.lane(request):
+        request.state.claim.grow(DOWNLOAD_BYTES)
+        async with request.state.resources.thread(request):
             made = await (
                 service.export_all(visitor)
                 if form == "all"
                 else service.export_file(session_id, form, language)
             )
         if service.info().limits.public:  # so that stalled downloads cannot fill the disk either
-            request.state.hold.grow(os.fstat(made.file.fileno()).st_size // 2)
+            request.state.claim.grow(os.fstat(made.file.fileno()).st_size // 2)
         named = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(made.name, safe='')}"}
         return StreamingResponse(_in_parts(made.file), 200, PRIVATE | named, "application/octet-stream")
 

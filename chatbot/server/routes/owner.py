@@ -12,8 +12,8 @@ from chatbot.errors import ChatError
 from chatbot.locales import Language
 from chatbot.people.amounts import daily_budget, tokens_or_money
 from chatbot.people.invites import Link
+from chatbot.server.access_policy import NotLetInError
 from chatbot.server.checks import fields, plain_route
-from chatbot.server.entry import NotLetInError
 from chatbot.server.hosts import host_in
 from chatbot.service import Service
 from chatbot.ui.views import owner as views
@@ -54,11 +54,11 @@ def routes(service: Service) -> list[Route]:
     actions = _actions(service)
 
     async def shell(request: Request, language: Language) -> Response:
-        return HTMLResponse(views.shell(language, request.state.entry.has_password("owner")), 200, PRIVATE)
+        return HTMLResponse(views.shell(language, request.state.access.has_password("owner")), 200, PRIVATE)
 
     async def login(request: Request, language: Language) -> Response:
         password = (await fields(request, password=str))["password"]
-        secret = await request.state.entry.sign_in("owner", "owner", password, request.state.address)
+        secret = await request.state.access.sign_in("owner", "owner", password, request.state.address)
         return JSONResponse({"pass": secret})
 
     async def view(request: Request, language: Language) -> Response:

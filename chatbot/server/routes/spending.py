@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from chatbot.billing.sheets import usage_sheet
+from chatbot.billing.report_csv import usage_sheet
 from chatbot.locales import Language
 from chatbot.records import Visitor
 from chatbot.server.checks import fields, page_route
@@ -20,10 +20,10 @@ def routes(service: Service) -> list[Route]:
     async def sheet(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await fields(request, first=str, last=str, zone=str)
         days = days_of(given["first"], given["last"], given["zone"])
-        async with request.state.shares.lane(request), making:
+        async with request.state.resources.thread(request), making:
             rows = await service.usage(("day", "model", "session"), days, visitor)
             data = await asyncio.to_thread(usage_sheet, ("day", "model", "session"), rows)
-        request.state.hold.grow(len(data))
+        request.state.claim.grow(len(data))
         return Response(data, 200, {"Cache-Control": "no-store"}, "application/octet-stream")
 
     return [page_route("spending", sheet, "export")]

@@ -20,7 +20,7 @@ _YEARS = range(2000, 2200)
 
 
 @dataclass(frozen=True, slots=True)
-class Bar:
+class DayBar:
     place: int
     parts: list[tuple[str, float]]  # each kind's height, as a share of the tallest bar
     label: str
@@ -34,7 +34,7 @@ class Plot:
     first: date
     last: date
     places: int
-    bars: list[Bar]
+    bars: list[DayBar]
 
 
 def _zone_of(given: str) -> tzinfo:
@@ -120,7 +120,7 @@ def _plot(by_day: Sequence[UsageRow], currency: str | None, days: Days, language
         return f"{start}{f' – {min(last, start + timedelta(step - 1))}' if step > 1 else ''}: {shown(value)}"
 
     bars = [
-        Bar(
+        DayBar(
             place,
             [(kind, float(value / top)) for kind, value in parts.items() if value > 0],
             label(place, sum(parts.values(), Decimal(0))),

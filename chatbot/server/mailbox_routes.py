@@ -5,18 +5,18 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from chatbot.locales import Language, say
-from chatbot.server.answers import Answers
 from chatbot.server.checks import fields, plain_route
+from chatbot.server.mailboxes import Mailboxes
 from chatbot.service import Service
-from chatbot.ui.gradio_internals import CANCEL_PATH, PLAIN_PATHS, STREAM_PATH, Framing
+from chatbot.ui.gradio_internals import CANCEL_PATH, PLAIN_PATHS, STREAM_PATH, StreamFormat
 
 STREAM = "text/event-stream"
 
 
-def collecting_routes(service: Service, answers: Answers) -> list[Route]:
+def mailbox_routes(service: Service, answers: Mailboxes) -> list[Route]:
     async def collect(request: Request, language: Language) -> Response:
         call_id = request.path_params.get("event_id")
-        framing = Framing(plain=call_id is not None)
+        framing = StreamFormat(plain=call_id is not None)
         box = answers.find(call_id or request.query_params.get("session_hash", ""))
         # Another replica, or a command, may have deleted a session while its text waited here.
         for session_id in [each for each, stored in box.sessions.items() if stored] if box else ():

@@ -10,9 +10,9 @@ from starlette.requests import Request
 
 from chatbot.errors import OverloadError
 from chatbot.locales import preferred_language
-from chatbot.server.memory import SMALL_BYTES, Hold
-from chatbot.server.shares import Shares
-from chatbot.ui.gradio_internals import Framing
+from chatbot.server.memory_limit import SMALL_BYTES, MemoryClaim
+from chatbot.server.resource_limits import ResourceLimits
+from chatbot.ui.gradio_internals import StreamFormat
 
 KEPT_SECONDS = 120
 SAFE_SECONDS = 5  # a small answer is not dropped to make room before its caller can have come for it
@@ -27,7 +27,7 @@ class Mailbox:
     """The frames of one tab's or one client's calls."""
 
     key: str
-    hold: Hold
+    claim: MemoryClaim
     frames: asyncio.Queue[bytes] = field(default_factory=asyncio.Queue)
     running: dict[str, Request] = field(default_factory=dict)  # by call id
     calls: set[str] = field(default_factory=set)  # with anything left to collect
@@ -39,33 +39,33 @@ class Mailbox:
         return not (self.running or self.readers) and time.monotonic() - self.used_at >= seconds
 
 
-class Answers:
+class Mailboxes:
     """The queue's `Outbox`. Belongs to the event loop."""
 
-    def __init__(self, shares: Shares) -> None:
-        self._shares = shares
+    def __init__(self, resources: ResourceLimits) -> None:
+        self._resources = resources
         self._boxes: dict[str, Mailbox] = {}  # the oldest first
         self._by_call: dict[str, Mailbox] = {}
         self._running: Counter[str] = Counter()
-        shares.memory.reclaim = self._reclaim
+        resources.memory.reclaim = self._reclaim
 
     # For the queue
 
     def admit(self, request: Request) -> None:
-        hold = request.state.hold
-        if self._running[hold.party] >= MOST_RUNNING and self._shares.is_public():
-            raise self._shares.memory.refusal(hold, "door.too_many_calls")
-        hold.grow(2 * EMPTY_BYTES)
+        claim = request.state.claim
+        if self._running[claim.party] >= MOST_RUNNING and self._resources.is_public():
+            raise self._resources.memory.refusal(claim, "door.too_many_calls")
+        claim.grow(2 * EMPTY_BYTES)
 
     def begin(self, key: str, call_id: str, request: Request) -> None:
         """The call takes over its request's claim on memory, and a new mailbox gets a part of that."""
-        hold = request.state.hold
-        box = self._boxes.pop(key, None) or Mailbox(key, hold.handed_on(EMPTY_BYTES))
-        request.state.hold = hold.handed_on(hold.size)
+        claim = request.state.claim
+        box = self._boxes.pop(key, None) or Mailbox(key, claim.handed_on(EMPTY_BYTES))
+        request.state.claim = claim.handed_on(claim.size)
         self._boxes[key] = self._by_call[call_id] = box
         box.running[call_id] = request
         box.calls.add(call_id)
-        self._running[hold.party] += 1
+        self._running[claim.party] += 1
 
     def backlog(self, call_id: str) -> int | None:
         box = self._by_call.get(call_id)
@@ -74,13 +74,13 @@ class Answers:
     def put(self, call_id: str, frame: bytes, last: bool) -> str | None:
         box = self._by_call[call_id]
         request = box.running[call_id]
-        hold = request.state.hold
-        if hold.session_id:
-            box.sessions[hold.session_id] = hold.stored or box.sessions.get(hold.session_id, False)
+        claim = request.state.claim
+        if claim.session_id:
+            box.sessions[claim.session_id] = claim.stored or box.sessions.get(claim.session_id, False)
         if last:
-            hold.release()
+            claim.release()
         try:
-            box.hold.grow(len(frame) + FRAME_BYTES)
+            box.claim.grow(len(frame) + FRAME_BYTES)
         except OverloadError as error:
             return error.sentence(preferred_language(request.headers))
         self._deliver(box, call_id, frame, last)
@@ -88,12 +88,12 @@ class Answers:
 
     def cut_short(self, call_id: str, frame: bytes) -> None:
         box = self._by_call[call_id]
-        self._shares.memory.change(box.hold, len(frame) + FRAME_BYTES)
+        self._resources.memory.change(box.claim, len(frame) + FRAME_BYTES)
         self._deliver(box, call_id, frame, last=True)
 
     def done(self, request: Request) -> None:
-        request.state.hold.release()
-        self._running -= Counter([request.state.hold.party])
+        request.state.claim.release()
+        self._running -= Counter([request.state.claim.party])
 
     # For those who collect
 
@@ -113,7 +113,7 @@ class Answers:
                     yield silence
                     continue
                 yield frame
-                box.hold.shrink(len(frame) + FRAME_BYTES)
+                box.claim.shrink(len(frame) + FRAME_BYTES)
                 del frame
                 if not box.running and box.frames.empty():
                     self._forget_calls(box)
@@ -129,13 +129,13 @@ class Answers:
     def cancel(self, call_id: str) -> None:
         """Gradio's own would cancel the task, and so free a claim on memory that a thread still uses."""
         if (box := self._by_call.get(call_id)) and (request := box.running.get(call_id)):
-            self.cut_short(call_id, Framing.of(request).ended(call_id))
+            self.cut_short(call_id, StreamFormat.of(request).ended(call_id))
 
     def drop(self, box: Mailbox) -> None:
         if self._boxes.get(box.key) is box:
             del self._boxes[box.key]
             self._forget_calls(box)
-            box.hold.release()
+            box.claim.release()
             box.running.clear()
 
     def forget(self, session_ids: Sequence[str]) -> None:
@@ -163,11 +163,11 @@ class Answers:
         spare = (
             box
             for box in self._boxes.values()
-            if party in (None, box.hold.party)
-            and box.idle_for(SAFE_SECONDS if box.hold.size <= SMALL_BYTES else 0)
+            if party in (None, box.claim.party)
+            and box.idle_for(SAFE_SECONDS if box.claim.size <= SMALL_BYTES else 0)
         )
-        held = self._shares.memory.held
-        by_share = max(spare, key=lambda box: held[box.hold.party], default=None) if party is None else None
+        held = self._resources.memory.held
+        by_share = max(spare, key=lambda box: held[box.claim.party], default=None) if party is None else None
         if box := by_share or next(spare, None):
             self.drop(box)
         return box is not None

@@ -7,38 +7,38 @@ from starlette.routing import Route
 from chatbot.locales import Language
 from chatbot.people.secrets import SECONDS, link_to
 from chatbot.records import Visitor
+from chatbot.server.access_policy import COOKIE
 from chatbot.server.checks import fields, page_route, plain_route
-from chatbot.server.entry import COOKIE
 from chatbot.server.hosts import host_in, is_loopback
 from chatbot.service import Service
-from chatbot.ui.views.door import carry_card, door_card
+from chatbot.ui.views.sign_in import carry_card, door_card
 
 
 def routes(service: Service) -> list[Route]:
     async def who(request: Request, language: Language) -> Response:
         """What the page needs to know of its caller, and the card to show if they must do something first."""
-        caller, entry = request.state.caller, request.state.entry
-        refusal, arriving = entry.refusal(caller), (await fields(request, arriving=bool))["arriving"]
-        asks_password = entry.asks_password(caller)
-        card = door_card(language, refusal, arriving, asks_password, entry.asks_name)
+        caller, access = request.state.caller, request.state.access
+        refusal, arriving = access.refusal(caller), (await fields(request, arriving=bool))["arriving"]
+        asks_password = access.asks_password(caller)
+        card = door_card(language, refusal, arriving, asks_password, access.asks_name)
         signed_in = bool(caller.visitor_id or caller.sign_in)
         return JSONResponse({"name": caller.name, "signed_in": signed_in, "card": card})
 
     async def login(request: Request, language: Language) -> Response:
         """A form, as Gradio's clients send it."""
-        entry = request.state.entry
-        if not entry.has_password("guest"):
+        access = request.state.access
+        if not access.has_password("guest"):
             return JSONResponse({"success": True})
         async with request.form() as form:
             name, password = str(form.get("username", "guest")).strip(), str(form.get("password", ""))
-        secret = await entry.sign_in("guest", name, password, request.state.address)
+        secret = await access.sign_in("guest", name, password, request.state.address)
         response = JSONResponse({"success": True, "pass": secret})
         secure = request.headers.get("x-forwarded-proto", request.url.scheme) == "https"
         response.set_cookie(COOKIE, secret, httponly=True, secure=secure)
         return response
 
     async def logout(request: Request, language: Language) -> Response:
-        await request.state.entry.sign_out(request)
+        await request.state.access.sign_out(request)
         response = RedirectResponse("./", 302) if request.method == "GET" else JSONResponse({})
         response.delete_cookie(COOKIE)
         return response

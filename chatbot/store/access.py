@@ -9,25 +9,25 @@ from chatbot.store.tables import columns_of, entrance, sessions, values_of
 
 
 @dataclass(frozen=True, slots=True)
-class Entrance:
+class AccessState:
     invite_only: bool = False
     period: str = ""  # the day or month for which `address_key` holds
     address_key: str = ""
 
 
-def get(connection: Connection) -> Entrance:
-    row = connection.execute(select(*columns_of(entrance, Entrance))).first()
-    return Entrance(*row) if row else Entrance()
+def get(connection: Connection) -> AccessState:
+    row = connection.execute(select(*columns_of(entrance, AccessState))).first()
+    return AccessState(*row) if row else AccessState()
 
 
 def set_invite_only(connection: Connection, on: bool) -> None:
     if not connection.execute(update(entrance).values(invite_only=on)).rowcount:
-        connection.execute(insert(entrance), {"id": 1, **values_of(Entrance(on))})
+        connection.execute(insert(entrance), {"id": 1, **values_of(AccessState(on))})
 
 
-def begin_period(connection: Connection, period: str) -> Entrance:
+def begin_period(connection: Connection, period: str) -> AccessState:
     """Replace the last period's key and drop its digests, unless another replica has just done so."""
-    if get(connection) == Entrance():
+    if get(connection) == AccessState():
         set_invite_only(connection, False)
     fresh = {"period": period, "address_key": secrets.token_hex(16)}
     if connection.execute(update(entrance).where(entrance.c.period != period).values(fresh)).rowcount:

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 Claim = tuple[Job, PreparedRequest, Message]  # and the cut
 
 
-class SummariesBehind:
+class BackgroundSummaries:
     def __init__(
         self,
         database: Database,

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
 
-class Lanes:
+class FairQueue:
     def __init__(self, each: int, in_all: int) -> None:
         self._each = each
         self._all = asyncio.Semaphore(in_all)

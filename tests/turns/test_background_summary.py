@@ -7,7 +7,7 @@ import pytest
 from chatbot.errors import ChatError, StoreError
 from chatbot.service import Service
 from chatbot.store import compactions, leases
-from chatbot.turns import behind
+from chatbot.turns import background_summary
 from tests.support.apps import until
 from tests.support.chats import is_summary, text_of, words
 from tests.support.standin import Reply
@@ -143,7 +143,7 @@ def test_a_database_fault_in_starting_or_measuring_it_does_not_fail_the_reply(ch
     chat = chats(**SMALL)
     chat.fill([(f"q{n} {words(100)}", f"a{n} {words(100, 'ipsum')}") for n in range(15)])
     with monkeypatch.context() as patch:
-        patch.setattr(behind, "_take", locked)
+        patch.setattr(background_summary, "_take", locked)
         assert (chat.send("first").error, chat.now.checkpoint) == (None, None)
     chat.send("second")
     with monkeypatch.context() as patch:

@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 import pytest
 
 from chatbot.errors import ChatError
-from chatbot.people import door, secrets
+from chatbot.people import identity, secrets
 from chatbot.people.caller import Caller
 from chatbot.records import Visitor
-from chatbot.server.entry import Entry
+from chatbot.server.access_policy import AccessPolicy
 from chatbot.settings import load_settings
 from tests.support.apps import new_id, until
 from tests.support.databases import rows
@@ -27,7 +27,7 @@ def test_an_address_digest_is_keyed_shared_by_replicas_and_gone_with_its_day(
 ):
     here, there = (chats(database_url=database_url, public=True) for _ in range(2))
     for chat in (here, there):
-        chats.wait(chat.service.open_door())
+        chats.wait(chat.service.load_access())
     digest = identified(here).address
     assert digest == identified(there).address != Visitor.of("", ADDRESS).address
     here.other(visitor=identified(here).visitor(new_id())).send("Hello")
@@ -39,12 +39,12 @@ def test_an_address_digest_is_keyed_shared_by_replicas_and_gone_with_its_day(
             return datetime.now(zone) + timedelta(days=1)
 
     later = time.time() + 86_400 + 3_600
-    monkeypatch.setattr(door, "datetime", Tomorrow)
+    monkeypatch.setattr(identity, "datetime", Tomorrow)
     monkeypatch.setattr(time, "time", lambda: later)
     chats(database_url=database_url, public=True)  # tidies as it starts
     tables = ("sessions", "calls", "meters", "leases", "refusals")
     until(lambda: not any(digest in str(rows(database_url, f"SELECT * FROM {name}")) for name in tables))
-    chats.wait(here.service.open_door())
+    chats.wait(here.service.load_access())
     assert identified(here).address not in ("", digest)
 
 
@@ -91,7 +91,7 @@ def test_an_invite_lends_no_other_visitor_its_freedom_from_an_address(chats):
 
 @pytest.mark.parametrize("auth", [("bo", "pw"), ["bo", "pw"], [["bo", "pw"]], (("al", "x"), ("bo", "pw"))])
 def test_a_scripts_accounts_come_in_any_form_that_gradio_takes(chats, auth):
-    entry = Entry(load_settings(), chats().service, auth)
+    entry = AccessPolicy(load_settings(), chats().service, auth)
     assert chats.wait(entry.sign_in("guest", "bo", "pw", ADDRESS))
     with pytest.raises(ChatError):
         chats.wait(entry.sign_in("guest", "b", "o", ADDRESS))

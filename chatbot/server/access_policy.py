@@ -30,7 +30,7 @@ class NotLetInError(ChatError):
     """The caller needs a password or an invite."""
 
 
-class Entry:
+class AccessPolicy:
     def __init__(self, settings: Settings, service: Service, accounts: Any = None) -> None:
         """`accounts` is a script's `auth`, in any form that Gradio takes. CHATBOT_PASSWORD replaces it."""
         self._service = service

@@ -1,7 +1,6 @@
 """One visitor can take only their share of a public app, and nothing that they leave behind stays."""
 
 import asyncio
-import json
 import random
 import socket
 import threading
@@ -12,10 +11,10 @@ import pytest
 
 from chatbot.errors import OverloadError
 from chatbot.people.caller import Caller
-from chatbot.people.lanes import Lanes
-from chatbot.server import answers, bodies
-from chatbot.server.memory import MB, PARTY_PART, Hold, Memory
-from chatbot.server.shares import A_MINUTE
+from chatbot.people.fair_queue import FairQueue
+from chatbot.server import bodies, mailboxes
+from chatbot.server.memory_limit import MB, PARTY_PART, MemoryClaim, MemoryLimit
+from chatbot.server.resource_limits import A_MINUTE
 from tests.support.apps import App, Refused, new_id, until
 from tests.support.people import client, command
 from tests.support.standin import Reply, StandIn
@@ -25,27 +24,27 @@ TEXT = "A secret of some length. " * 4_000
 
 
 def memory_of(megabytes, public=True):
-    return Memory(megabytes, lambda: public, lambda *_: None)
+    return MemoryLimit(megabytes, lambda: public, lambda *_: None)
 
 
 def call_of(memory, party):
-    return SimpleNamespace(state=SimpleNamespace(hold=Hold(memory, Caller(party))), headers={})
+    return SimpleNamespace(state=SimpleNamespace(claim=MemoryClaim(memory, Caller(party))), headers={})
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_whatever_callers_do_the_count_is_true_and_within_its_bounds(seed, monkeypatch):
-    monkeypatch.setattr(answers, "SAFE_SECONDS", 0)
-    monkeypatch.setattr(answers, "KEPT_SECONDS", 0)
+    monkeypatch.setattr(mailboxes, "SAFE_SECONDS", 0)
+    monkeypatch.setattr(mailboxes, "KEPT_SECONDS", 0)
 
     async def run():
         chance, memory, running = random.Random(seed), memory_of(10), {}
-        kept = answers.Answers(SimpleNamespace(memory=memory, is_public=lambda: True))
+        kept = mailboxes.Mailboxes(SimpleNamespace(memory=memory, is_public=lambda: True))
         for number in range(2_000):
             if chance.random() < 0.4 or not running:
                 request = call_of(memory, chance.choice("abc"))
                 with suppress(OverloadError):
                     kept.admit(request)
-                    kept.begin(f"{request.state.hold.party}{chance.randrange(9)}", str(number), request)
+                    kept.begin(f"{request.state.claim.party}{chance.randrange(9)}", str(number), request)
                     running[str(number)] = request
                 continue
             call_id, last = chance.choice(list(running)), chance.random() < 0.7
@@ -56,7 +55,7 @@ def test_whatever_callers_do_the_count_is_true_and_within_its_bounds(seed, monke
                     kept.cut_short(call_id, b"")
             if last:
                 kept.done(running.pop(call_id))
-            spare = answers.FRAME_BYTES * number  # the frames of refusals
+            spare = mailboxes.FRAME_BYTES * number  # the frames of refusals
             assert memory.held_in_all == memory.held.total() <= 10 * MB + spare
             assert max(memory.held.values(), default=0) <= 10 * MB * PARTY_PART + spare
         for call_id, request in running.items():
@@ -74,15 +73,15 @@ def test_whatever_callers_do_the_count_is_true_and_within_its_bounds(seed, monke
 
 def test_the_owners_own_large_chat_is_served_one_at_a_time():
     memory = memory_of(100, public=False)
-    Hold(memory, Caller()).grow(500 * MB)
+    MemoryClaim(memory, Caller()).grow(500 * MB)
     with pytest.raises(OverloadError):
-        Hold(memory, Caller()).grow(500 * MB)
-    Hold(memory, Caller()).grow(MB)
+        MemoryClaim(memory, Caller()).grow(500 * MB)
+    MemoryClaim(memory, Caller()).grow(MB)
 
 
 def test_a_partys_backlog_keeps_nobody_else_waiting():
     async def run():
-        lanes, never, inside = Lanes(each=2, in_all=4), asyncio.Event(), []
+        lanes, never, inside = FairQueue(each=2, in_all=4), asyncio.Event(), []
 
         async def work(party):
             async with lanes.taken(party):
@@ -98,7 +97,7 @@ def test_a_partys_backlog_keeps_nobody_else_waiting():
 
 def test_a_download_that_takes_nothing_is_cut_off(monkeypatch):
     monkeypatch.setattr(bodies, "STALL_SECONDS", 0.01)
-    send = bodies.Outgoing(lambda _: asyncio.Event().wait(), Hold(memory_of(100), Caller()))
+    send = bodies.Outgoing(lambda _: asyncio.Event().wait(), MemoryClaim(memory_of(100), Caller()))
     with pytest.raises(bodies.StalledError):
         asyncio.run(send({"type": "http.response.body", "body": b"x" * MB}))
 
@@ -122,10 +121,16 @@ def http(app):
         yield greedy
 
 
-def imported(http, messages):
-    said = [{"role": ("user", "assistant")[n % 2], "content": TEXT} for n in range(messages)]
-    answer = http.post("/page/import", content=json.dumps(said)).raise_for_status()
-    return json.loads(answer.text.splitlines()[-1])["session"]
+@pytest.fixture
+def stored(app, chats):
+    """Puts a session of so many messages in the app's database; the upload would need more than its share."""
+
+    def store(messages):
+        chat = chats(database_url=app.environment["CHATBOT_DATABASE_URL"])
+        chat.fill([(TEXT, TEXT)] * (messages // 2))
+        return chat.id
+
+    return store
 
 
 def posted(http, endpoint, *arguments):
@@ -135,8 +140,8 @@ def posted(http, endpoint, *arguments):
 
 
 @pytest.mark.slow
-def test_uncollected_answers_give_way_and_the_newest_can_still_be_had(app, http):
-    session, paths = imported(http, 80), []
+def test_uncollected_answers_give_way_and_the_newest_can_still_be_had(app, http, stored):
+    session, paths = stored(80), []
     for _ in range(15):
         paths.append(posted(http, "history", session))
         app.call("stop", session, headers=GREEDY)
@@ -149,8 +154,8 @@ def test_uncollected_answers_give_way_and_the_newest_can_still_be_had(app, http)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("elsewhere", [False, True])
-def test_uncollected_answers_go_with_a_delete(app, http, elsewhere):
-    session = imported(http, 2)
+def test_uncollected_answers_go_with_a_delete(app, http, stored, elsewhere):
+    session = stored(2)
     paths = [posted(http, endpoint, session) for endpoint in ("history", "export")]
     paths.append(posted(http, "preview", "Hi", session))
     assert "A secret" in http.get(posted(http, "history", session)).text
@@ -162,8 +167,8 @@ def test_uncollected_answers_go_with_a_delete(app, http, elsewhere):
 
 
 @pytest.mark.slow
-def test_stalled_downloads_use_up_only_their_own_share(app, http):
-    session, connections = imported(http, 80), []
+def test_stalled_downloads_use_up_only_their_own_share(app, http, stored):
+    session, connections = stored(80), []
 
     def stall():
         connections.append(socket.socket())

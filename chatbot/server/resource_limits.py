@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from chatbot.billing.budget import VISITORS_PER_ADDRESS
 from chatbot.errors import OverloadError
-from chatbot.people.lanes import Lanes
+from chatbot.people.fair_queue import FairQueue
 from chatbot.records import Visitor
-from chatbot.server.memory import Memory
+from chatbot.server.memory_limit import MemoryLimit
 from chatbot.server.rates import Rate
 from chatbot.service import Service
 
@@ -20,12 +20,12 @@ A_MINUTE: dict[Work, int] = {"draft": 1_200, "preview": 120, "history": 120, "ex
 WEIGHTS: dict[Work, float] = {"preview": 0, "history": 3, "export": 4}
 
 
-class Shares:
+class ResourceLimits:
     def __init__(self, service: Service, megabytes: int) -> None:
         self._service = service
-        self.memory = Memory(megabytes, self.is_public, service.note_refusal)
+        self.memory = MemoryLimit(megabytes, self.is_public, service.note_refusal)
         self._rate = Rate(60)
-        self._lanes = Lanes(each=2, in_all=4)  # of the store's eight threads
+        self._fair_queue = FairQueue(each=2, in_all=4)  # of the store's eight threads
 
     def is_public(self) -> bool:
         return self._service.is_public()
@@ -44,14 +44,14 @@ class Shares:
         self, work: Work, request: Any, session_id: str, visitor: Visitor
     ) -> AsyncIterator[None]:
         """Counts the work, claims its memory and waits for a thread. `request` is Starlette's or Gradio's."""
-        hold = request.state.hold
+        claim = request.state.claim
         self.count(work, visitor)
         if work in WEIGHTS:
             stored = await self._service.stored_bytes(session_id)
-            hold.stored = bool(stored)
-            hold.grow(round(stored * WEIGHTS[work]))
-        async with self.lane(request):
+            claim.stored = bool(stored)
+            claim.grow(round(stored * WEIGHTS[work]))
+        async with self.thread(request):
             yield
 
-    def lane(self, request: Any) -> AbstractAsyncContextManager[None]:
-        return self._lanes.taken(request.state.hold.party)
+    def thread(self, request: Any) -> AbstractAsyncContextManager[None]:
+        return self._fair_queue.taken(request.state.claim.party)

@@ -13,9 +13,9 @@ from cachetools import LRUCache
 from chatbot.errors import ChatError, StoreError
 from chatbot.people.caller import Caller
 from chatbot.people.secrets import digest, kind_of
-from chatbot.store import entrance, passes
+from chatbot.store import access, passes
+from chatbot.store.access import AccessState
 from chatbot.store.database import Database
-from chatbot.store.entrance import Entrance
 from chatbot.store.passes import Pass
 
 FRESH_SECONDS = 2  # a change made by a command or another replica holds here within this
@@ -24,13 +24,13 @@ REMEMBERED = 10_000
 Passwords = Mapping[str, str]  # by the kind of sign-in that each gives
 
 
-class Door:
+class Identities:
     def __init__(self, database: Database, invite_only: bool, monthly: bool) -> None:
         """`monthly`: an address has a budget by the month, so its digest must last that long."""
         self._database = database
         self._always_closed = invite_only
         self._period_format = "%Y-%m" if monthly else "%Y-%m-%d"
-        self._entrance = Entrance(address_key=secrets.token_hex(16))  # until the store has answered
+        self._entrance = AccessState(address_key=secrets.token_hex(16))  # until the store has answered
         self._read_at = -float("inf")
         self._passes: LRUCache[str, tuple[float, Pass]] = LRUCache(REMEMBERED)
 
@@ -41,7 +41,7 @@ class Door:
     async def set_invite_only(self, on: bool) -> None:
         if self._always_closed and not on:
             raise ChatError("people.closed_by_setting")
-        await self._database.write(entrance.set_invite_only, on)
+        await self._database.write(access.set_invite_only, on)
         self._entrance = replace(self._entrance, invite_only=on)
 
     async def refresh(self) -> None:
@@ -49,10 +49,10 @@ class Door:
         self._read_at = time.monotonic()
         period = datetime.now(UTC).strftime(self._period_format)
         with suppress(StoreError):
-            stored = await self._database.read(entrance.get)
+            stored = await self._database.read(access.get)
             self._entrance = replace(self._entrance, invite_only=stored.invite_only)
             if stored.period != period:
-                stored = await self._database.write(entrance.begin_period, period)
+                stored = await self._database.write(access.begin_period, period)
             self._entrance = stored
 
     async def tidy(self) -> None:

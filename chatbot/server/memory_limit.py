@@ -12,7 +12,7 @@ LARGE_PART = 0.9
 PARTY_PART = 0.75
 
 
-class Memory:
+class MemoryLimit:
     """Belongs to the event loop."""
 
     def __init__(
@@ -23,51 +23,53 @@ class Memory:
         self._public = public
         self.held: Counter[str] = Counter()
         self.held_in_all = 0
-        self._outsized: Hold | None = None
+        self._outsized: MemoryClaim | None = None
         # Drops something that can be done without, this party's or (None) anyone's. False if nothing is left.
         self.reclaim: Callable[[str | None], bool] = lambda _: False
 
-    def take(self, hold: "Hold", size: int) -> None:
-        wanted, public = hold.size + size, self._public()
+    def take(self, claim: "MemoryClaim", size: int) -> None:
+        wanted, public = claim.size + size, self._public()
         total = self._total * (1 if wanted <= SMALL_BYTES else LARGE_PART)
         share = total * (PARTY_PART if public else 1)
         if wanted > share and public:
-            raise self.refusal(hold, "door.too_large", megabytes=round(share / MB))
+            raise self.refusal(claim, "door.too_large", megabytes=round(share / MB))
         if wanted > share:
             # The owner's own large chat is served beside everything else, but one at a time.
-            self._make_room(hold, None, lambda: hold is self._outsized or self._outside() <= SMALL_BYTES)
-            self._outsized = hold
+            self._make_room(claim, None, lambda: claim is self._outsized or self._outside() <= SMALL_BYTES)
+            self._outsized = claim
         else:
-            self._make_room(hold, hold.party, lambda: self.held[hold.party] + size <= share + self._outside())
-            self._make_room(hold, None, lambda: self.held_in_all + size <= total + self._outside())
-        self.change(hold, size)
+            self._make_room(
+                claim, claim.party, lambda: self.held[claim.party] + size <= share + self._outside()
+            )
+            self._make_room(claim, None, lambda: self.held_in_all + size <= total + self._outside())
+        self.change(claim, size)
 
-    def refusal(self, hold: "Hold", key: str, **values: object) -> OverloadError:
+    def refusal(self, claim: "MemoryClaim", key: str, **values: object) -> OverloadError:
         """Logged here, since its sentence leaves by many ways."""
         error = OverloadError(key, **values)
-        self._on_refusal(hold.caller.visitor_id, error)
+        self._on_refusal(claim.caller.visitor_id, error)
         return error
 
-    def change(self, hold: "Hold", size: int) -> None:
-        hold.size += size
+    def change(self, claim: "MemoryClaim", size: int) -> None:
+        claim.size += size
         self.held_in_all += size
-        self.held[hold.party] += size
-        if not self.held[hold.party]:
-            del self.held[hold.party]
+        self.held[claim.party] += size
+        if not self.held[claim.party]:
+            del self.held[claim.party]
 
-    def _make_room(self, hold: "Hold", party: str | None, fits: Callable[[], bool]) -> None:
+    def _make_room(self, claim: "MemoryClaim", party: str | None, fits: Callable[[], bool]) -> None:
         while not fits():
             if not self.reclaim(party):
-                raise self.refusal(hold, "door.memory_app" if party is None else "door.memory_visitor")
+                raise self.refusal(claim, "door.memory_app" if party is None else "door.memory_visitor")
 
     def _outside(self) -> int:
         return self._outsized.size if self._outsized else 0
 
 
-class Hold:
+class MemoryClaim:
     """What one request or answer has claimed."""
 
-    def __init__(self, memory: Memory, caller: Caller) -> None:
+    def __init__(self, memory: MemoryLimit, caller: Caller) -> None:
         self._memory = memory
         self.caller = caller
         self.party = caller.party
@@ -85,8 +87,8 @@ class Hold:
     def release(self) -> None:
         self.shrink(self.size)
 
-    def handed_on(self, size: int) -> "Hold":
+    def handed_on(self, size: int) -> "MemoryClaim":
         """This much of the claim, for something that outlives its request."""
-        heir = Hold(self._memory, self.caller)
+        heir = MemoryClaim(self._memory, self.caller)
         heir.size, self.size = size, self.size - size
         return heir
