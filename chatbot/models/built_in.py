@@ -72,9 +72,9 @@ class BuiltInServer(Server):
                 self._runner = self._loading = None
 
     def _load(self) -> None:
-        from chatbot.models import download, local
+        from chatbot.models import download, mistralrs_model
 
-        local.engine()  # before a download that would be of no use without it
+        mistralrs_model.engine()  # before a download that would be of no use without it
         # One that is on disk comes first, so that a start needs no network.
         *earlier, last = sorted(self._sources, key=lambda source: not download.on_disk(source))
         for source in earlier:
@@ -87,18 +87,18 @@ class BuiltInServer(Server):
         self._load_from(last)
 
     def _load_from(self, source: str) -> None:
-        from chatbot.models import download, local
+        from chatbot.models import download, mistralrs_model
 
         self._name, self._counter = _name_of(source), None
         folder = download.fetch(source, lambda done, total: self._report(Status("downloading", done, total)))
         self._report(Status("loading"))
         self._counter = self._counters.from_folder(self._name, folder)
-        self._runner = local.load_runner(folder)
+        self._runner = mistralrs_model.load_runner(folder)
 
     def _build(self, name: str) -> "BaseChatModel":
-        from chatbot.models.local import LocalModel
+        from chatbot.models.mistralrs_model import MistralrsModel
 
-        return LocalModel(
+        return MistralrsModel(
             model_name=self._name, pace=self._pace, deadline_seconds=self._deadline, runner=self._runner
         )
 

@@ -18,11 +18,11 @@ from pydantic import Field, InstanceOf
 from yarl import URL
 
 from chatbot.models import responses
-from chatbot.models.answers import read_answer
+from chatbot.models.adaptation import Lesson, lessons
 from chatbot.models.base import StreamingModel
 from chatbot.models.cancellation import note_sent
 from chatbot.models.dialect import Dialect
-from chatbot.models.lessons import Lesson, lessons
+from chatbot.models.http_response import read_answer
 from chatbot.models.request_body import CallOptions, request_body
 from chatbot.models.route import Route, is_untrusted
 from chatbot.models.server_errors import AT_WORK_SECONDS, Cause, Fault

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from chatbot.errors import ChatError, SetupError
+from chatbot.models.learned_windows import LearnedWindows
 from chatbot.models.notice import ModelNotice
 from chatbot.models.prices import Price
 from chatbot.models.provider import ModelProfile
 from chatbot.models.servers import Servers
-from chatbot.models.windows import LearnedWindows
 from chatbot.options import MAX_WINDOW, SessionOptions
 from chatbot.records import JsonObject
 from chatbot.settings import Settings

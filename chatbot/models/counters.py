@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from chatbot.errors import SetupError
 from chatbot.models.catalogue import Catalogue, ModelSpec
 from chatbot.models.dialect import Dialect
-from chatbot.models.engines import Engine
+from chatbot.models.local_servers import Engine
 from chatbot.records import ChatMessage, JsonObject
 from chatbot.tokens import sources
 from chatbot.tokens.counter import Counter, is_fault, kind

@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from chatbot.models.engines import ENGINES, Engine, Models, Rows
 from chatbot.models.listing import ModelFacts, at, facts_of, rows_of
+from chatbot.models.local_servers import ENGINES, Engine, Models, Rows
 from chatbot.models.probe import NoAnswer, Probe
 
 log = logging.getLogger(__name__)

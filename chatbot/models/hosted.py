@@ -14,7 +14,7 @@ from chatbot.models.catalogue import ModelSpec
 from chatbot.models.counters import Counters
 from chatbot.models.dialect import Dialect
 from chatbot.models.discovery import Discovery, Listing
-from chatbot.models.engines import ENGINES
+from chatbot.models.local_servers import ENGINES
 from chatbot.models.provider import ModelProfile, Pace, Server, Status
 from chatbot.models.server_errors import ErrorReporter
 from chatbot.settings import Settings

@@ -181,7 +181,7 @@ class Server(Provider):
         """Only the built-in model takes long enough for a visitor to be told."""
 
 
-class GivenProvider(Server):
+class LangChainProvider(Server):
     """A LangChain model that a program has handed in."""
 
     def __init__(self, model: "BaseChatModel", counters: "Counters", deadline: float | None = None) -> None:
@@ -200,10 +200,10 @@ class GivenProvider(Server):
 
     def _build(self, name: str) -> "BaseChatModel":
         from chatbot.models.base import StreamingModel
-        from chatbot.models.given import GivenModel
+        from chatbot.models.langchain_model import LangChainModel
 
         if isinstance(self._model, StreamingModel):
             return self._model
-        return GivenModel(
+        return LangChainModel(
             model_name=name, pace=lambda: GIVEN_PACE, deadline_seconds=self._deadline, inner=self._model
         )

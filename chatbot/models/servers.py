@@ -15,7 +15,7 @@ from chatbot.models.catalogue_file import ServerEntry
 from chatbot.models.counters import Counters
 from chatbot.models.hosted import Endpoint, HostedServer
 from chatbot.models.notice import WARNING_DAYS, ModelNotice
-from chatbot.models.provider import GivenProvider, ModelProfile, Pace, Provider, Server, Status
+from chatbot.models.provider import LangChainProvider, ModelProfile, Pace, Provider, Server, Status
 from chatbot.settings import Region, Settings
 from chatbot.tokens.counter import Counter
 
@@ -57,7 +57,9 @@ class Servers(Provider):
                 if endpoint.name not in self.named:
                     self.add(self.open(endpoint))
         self.main = (
-            self._open_main() if given is None else GivenProvider(given, counters, settings.deadline_seconds)
+            self._open_main()
+            if given is None
+            else LangChainProvider(given, counters, settings.deadline_seconds)
         )
 
     @property

@@ -16,10 +16,10 @@ from chatbot.memory.planner import Planner
 from chatbot.models.catalogue import Catalogue
 from chatbot.models.config import ConfigResolver
 from chatbot.models.counters import Counters
+from chatbot.models.learned_windows import LearnedWindows
 from chatbot.models.provider import Status
-from chatbot.models.saved import SavedServers
+from chatbot.models.saved_servers import SavedServers
 from chatbot.models.servers import Servers
-from chatbot.models.windows import LearnedWindows
 from chatbot.people.identity import Identities
 from chatbot.people.refusals import RefusalLog
 from chatbot.service.files import FileUseCases
@@ -55,7 +55,7 @@ from chatbot.turns.pacing import Pacer
 from chatbot.turns.question import QuestionBuilder
 from chatbot.turns.runner import Turn
 from chatbot.turns.tool_round import ToolRunner
-from chatbot.turns.window import WatchingMeter
+from chatbot.turns.window import WindowLearningMeter
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -122,7 +122,7 @@ class Service(
         self._refusals = RefusalLog(database)
 
         self._planner = planner = Planner(database, resolver, registry.schemas, settings)
-        meter = WatchingMeter(database, writer, budget, provider, servers=provider, windows=windows)
+        meter = WindowLearningMeter(database, writer, budget, provider, servers=provider, windows=windows)
         questions = QuestionBuilder(database, planner)
         self._saved, self._windows, self._questions, self._meter = saved, windows, questions, meter
         self._heartbeat = Heartbeat(database, writer)

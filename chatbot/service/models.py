@@ -12,17 +12,17 @@ from chatbot.errors import ChatError
 from chatbot.memory.planner import Planner
 from chatbot.models.config import ConfigResolver
 from chatbot.models.hosted import HostedServer
+from chatbot.models.learned_windows import LearnedWindows
 from chatbot.models.prices import Price
-from chatbot.models.saved import SavedServers
+from chatbot.models.saved_servers import SavedServers
 from chatbot.models.servers import Servers
-from chatbot.models.windows import LearnedWindows
 from chatbot.options import SessionOptions
 from chatbot.records import JsonObject, Visitor
 from chatbot.service.base import UseCases
 from chatbot.sessions.connecting import Connector
 from chatbot.sessions.options import OptionsEditor
 from chatbot.tokens.remote import hurried
-from chatbot.turns.checks import Finding, ServerChecks
+from chatbot.turns.diagnosis import Finding, ServerChecks
 from chatbot.turns.question import QuestionBuilder
 
 LIST_SECONDS = 3

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 from chatbot.errors import ChatError, ModelGoneError
 from chatbot.models.hosted import Endpoint, HostedServer
 from chatbot.models.listing import MAX_NAME_CHARS
-from chatbot.models.saved import SavedServers
+from chatbot.models.saved_servers import SavedServers
 from chatbot.models.servers import Servers, dashscope_url, is_sendable_key
 from chatbot.settings import Region
-from chatbot.turns.checks import ServerChecks
+from chatbot.turns.diagnosis import ServerChecks
 
 MAX_CHARS = 4_000
 MAX_NAME = 30

@@ -12,13 +12,13 @@ from chatbot.errors import ChatError, ModelGoneError, ServerTooLongError, StoreE
 from chatbot.memory.planner import PreparedRequest
 from chatbot.models.call import CallOutput
 from chatbot.models.cancellation import StopSignal
+from chatbot.models.learned_windows import LearnedWindows
 from chatbot.models.provider import Server
 from chatbot.models.servers import Servers
-from chatbot.models.windows import LearnedWindows
 from chatbot.settings import MIN_WINDOW
-from chatbot.turns import cuts
-from chatbot.turns.cuts import Bill, Habits
+from chatbot.turns import truncation
 from chatbot.turns.events import TurnStream
+from chatbot.turns.truncation import Bill, Habits
 
 PROGRESS_SECONDS = 0.3
 SHORT_WAIT_SECONDS = 3  # for a server's answer, when the prompt fits any window
@@ -63,7 +63,7 @@ async def _answered(asking: Future[None] | None, seconds: float | None = None) -
         await asyncio.wait([asyncio.wrap_future(asking)], timeout=seconds)
 
 
-class WatchingMeter(Meter):
+class WindowLearningMeter(Meter):
     """A meter that learns from how each call ends. `parts` are the meter's own."""
 
     def __init__(self, *parts: Any, servers: Servers, windows: LearnedWindows) -> None:
@@ -113,11 +113,11 @@ class WatchingMeter(Meter):
         if (
             window
             and not request.config.exact
-            and max(window * cuts.FULL, request.config.limit + 1) <= bill.billed <= window
+            and max(window * truncation.FULL, request.config.limit + 1) <= bill.billed <= window
         ):
             # We counted low, so the bill is no shorter than expected, but it fills the server's window.
             raise PromptCutError(max(request.predicted, window + 1), bill.billed, window, output)
-        if cuts.is_short(request, bill, before, habits):
+        if truncation.is_short(request, bill, before, habits):
             sent = max(request.counted, round(bill.billed + bill.shortfall(habits)))
             try:
                 window = await self._find_cut(request, account, stop, bill, before)
@@ -141,12 +141,12 @@ class WatchingMeter(Meter):
         if window and window < min(request.counted, request.config.window):
             return window
         try:
-            usage = (await super().call(cuts.padded(request), account, stop, CallListener())).usage
+            usage = (await super().call(truncation.padded(request), account, stop, CallListener())).usage
         except ServerTooLongError:
             return None  # a server that refuses does not cut
-        if not usage or cuts.explain(bill, before, usage["input_tokens"], self._habits[name]):
+        if not usage or truncation.explain(bill, before, usage["input_tokens"], self._habits[name]):
             return None
-        window = cuts.likely_window(request, bill.billed)
+        window = truncation.likely_window(request, bill.billed)
         self._learn(name, window, named=False)
         return window
 

@@ -11,7 +11,7 @@ from chatbot.models.server_errors import Cause, Fault, refusal
 from chatbot.models.stream_parser import StreamParser
 
 
-class GivenModel(StreamingModel):
+class LangChainModel(StreamingModel):
     inner: BaseChatModel = Field(exclude=True, repr=False)
 
     @property

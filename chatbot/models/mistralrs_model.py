@@ -67,7 +67,7 @@ def plain(message: ChatMessage) -> dict[str, str]:
     return {"role": message["role"], "content": content.encode(errors="replace").decode()}
 
 
-class LocalModel(StreamingModel):
+class MistralrsModel(StreamingModel):
     runner: Any = Field(exclude=True, repr=False)
 
     @property

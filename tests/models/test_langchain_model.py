@@ -5,7 +5,7 @@ from langchain_core.language_models.fake_chat_models import FakeListChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from chatbot.models.provider import GivenProvider
+from chatbot.models.provider import LangChainProvider
 from tests.support.providers import TOOL, ask, counters
 
 
@@ -31,7 +31,7 @@ class SessionExport(BaseChatModel):
 
 
 def given(model):
-    return GivenProvider(model, counters())
+    return LangChainProvider(model, counters())
 
 
 def test_a_model_that_reports_no_finish_or_usage():
