@@ -27,7 +27,7 @@ from chatbot.store import attachments, compactions, leases, ledger, messages, se
 from chatbot.store.database import Database
 from chatbot.store.leases import Lease
 
-HISTORY_CACHE = 24_000_000  # about how many bytes
+HISTORY_CACHE = 40_000_000  # about how many bytes
 _PAGE = 400
 _ATTEMPTS = 7
 _CALLS = 8

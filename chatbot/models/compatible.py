@@ -200,7 +200,7 @@ class CompatibleModel(StreamingModel):
         """Gives a refusal, and raises any other fault."""
         async with await self.client.post(body) as response:
             try:
-                await read_answer(response, parser, body.get(dialect.limit_field))
+                await read_answer(response, parser, body.get(dialect.limit_field), self.pace)
             except Fault as fault:
                 if parser.answered or parser.finish or parser.usage or not fault.is_refusal:
                     raise

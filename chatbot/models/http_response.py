@@ -1,6 +1,7 @@
 """Reads one HTTP answer of an OpenAI-compatible server into a parser, whatever form it takes."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -17,15 +18,19 @@ MAX_ERROR_BYTES = 64 << 10
 # A connection can be used again only once its body has ended, which follows [DONE] closely.
 END_SECONDS = 0.02
 LATE_BILL_SECONDS = 1
+READS_A_FRAME = 3
+LEAST_REST_SECONDS, MOST_REST_SECONDS = 0.05, 0.8
 COST_HEADER = "x-litellm-response-cost"
 
 
-async def read_answer(response: aiohttp.ClientResponse, parser: StreamParser, limit: int | None) -> None:
-    """`limit` is the reply limit that was sent."""
+async def read_answer(
+    response: aiohttp.ClientResponse, parser: StreamParser, limit: int | None, pace: Callable[[], float]
+) -> None:
+    """`limit` is the reply limit that was sent, and `pace` gives the seconds between frames."""
     parser.heard.set()
     if response.status // 100 != 2:
         raise await _refusal(response)
-    answer = _Answer(response.content, parser)
+    answer = _Answer(response, parser, pace)
     try:
         await answer.read(until_done=True)
     except (aiohttp.ClientError, OSError) as error:
@@ -50,18 +55,21 @@ async def read_answer(response: aiohttp.ClientResponse, parser: StreamParser, li
 
 
 class _Answer:
-    def __init__(self, content: aiohttp.StreamReader, parser: StreamParser) -> None:
+    def __init__(
+        self, response: aiohttp.ClientResponse, parser: StreamParser, pace: Callable[[], float]
+    ) -> None:
         self.done = False  # [DONE] has come
         self.closed = False  # the last event was a whole message or a bill alone, which only the end is
         self.timings: Any = None
-        self._content = content
+        self._response = response
+        self._pace = pace
         self._parser = parser
         self._reader = EventReader()
 
     async def read(self, until_done: bool) -> None:
         parser = self._parser
         while not (until_done and self.done):
-            data = await self._content.readany()
+            data = await self._response.content.readany()
             if not (
                 parser.finish or parser.fault
             ):  # past the finish, keep-alives would only hold the turn up
@@ -75,6 +83,23 @@ class _Answer:
                     raise Fault(Cause.CUT_OFF if parser.answered else Cause.NOT_A_STREAM, event)
             if not data:
                 return
+            if (
+                parser.answered
+                and not parser.finish
+                and (rest := self._pace() / READS_A_FRAME) > LEAST_REST_SECONDS
+            ):
+                await self._rest(min(rest, MOST_REST_SECONDS))
+
+    async def _rest(self, seconds: float) -> None:
+        """In a crowd, chunks gather in the socket: one read of many costs a fraction of many reads of one."""
+        connection = self._response.connection
+        if connection and (transport := connection.transport) and transport.is_reading():
+            transport.pause_reading()
+            try:
+                await asyncio.sleep(seconds)
+            finally:
+                if not transport.is_closing():
+                    transport.resume_reading()
 
     def _add(self, event: JsonObject) -> None:
         if "choices" not in event and str(event.get("type")).startswith("response."):

@@ -13,6 +13,8 @@ from langchain_core.prompts.chat import ChatPromptTemplate, MessagesPlaceholder
 from chatbot.models.base import to_openai
 from chatbot.records import ChatMessage, Message, PromptInput
 
+_HUMAN, _AI = HumanMessage(""), AIMessage("")
+
 
 @cache
 def _template(with_system: bool, with_question: bool, images: int) -> ChatPromptTemplate:
@@ -48,10 +50,15 @@ def _to_langchain(message: Message, given: PromptInput) -> BaseMessage:
     if message.role == "tool":
         return ToolMessage(message.text, tool_call_id=message.tool_call_id)
     if message.role == "user":
-        return HumanMessage(_content(message.text, _image_urls(message, given)))
+        return _copy(_HUMAN, _content(message.text, _image_urls(message, given)), {})
     # The client decides whether reasoning is sent back.
     extra = {"tool_calls": message.tool_calls, "reasoning_content": message.reasoning}
-    return AIMessage(message.text, additional_kwargs={name: value for name, value in extra.items() if value})
+    return _copy(_AI, message.text, {name: value for name, value in extra.items() if value})
+
+
+def _copy(blank: BaseMessage, content: str | list[Any], extra: dict[str, Any]) -> BaseMessage:
+    """A history has many messages, and a copy takes a third of the time that validating a new one does."""
+    return blank.model_copy(update={"content": content, "additional_kwargs": extra})
 
 
 def _content(text: str, image_urls: list[str]) -> str | list[Any]:

@@ -151,6 +151,7 @@ class ChatApp(PlainBlocks):
     @asynccontextmanager
     async def _lifespan(self, _app: object) -> AsyncIterator[None]:
         self._loop = asyncio.get_running_loop()
+        self.keep_no_deep_links()
         await self.service.load_access()
         await self.service.start_tidying()
         expiring = asyncio.create_task(self._mailboxes.keep_expiring())

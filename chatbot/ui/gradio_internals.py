@@ -3,16 +3,19 @@
 tests/ui/test_gradio_internals.py fails when an upgrade breaks any of them.
 """
 
+import inspect
 import os
 import re
 import sys
 from dataclasses import dataclass
 from enum import Enum
 from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import gradio as gr
 from gradio import utils
+from gradio.helpers import special_args
 from gradio.queueing import Event, Queue
 from gradio.routes import ORJSONResponse
 from gradio.server_messages import (
@@ -168,6 +171,10 @@ class PlainBlocks(gr.Blocks):
         self._queue.__class__ = OutboxQueue  # `queue` makes it, with no way to name a class
         self._queue.outbox = outbox  # type: ignore[attr-defined]
 
+    def keep_no_deep_links(self) -> None:
+        """Once launched. For them, each new tab or API caller would get a copy of each component's config."""
+        self.state_holder.blocks = SimpleNamespace(default_config=self.default_config, blocks={})
+
     def get_config_file(self) -> Any:
         # Each tab would hold a connection open for its `gr.State`, and a browser allows a host only six.
         return super().get_config_file() | {"connect_heartbeat": False}
@@ -176,6 +183,23 @@ class PlainBlocks(gr.Blocks):
         # With a root path, each frame is searched once more, for file URLs to complete.
         given["root_path"] = None
         return await super().process_api(*args, **given)
+
+    async def call_function(  # type: ignore[override]
+        self,
+        block_fn: Any,
+        processed_input: list[Any],
+        iterator: Any = None,
+        requests: Any = None,
+        event_id: str | None = None,
+        event_data: Any = None,
+        *rest: Any,
+    ) -> Any:
+        # Gradio would go to a thread and back only to make the generator.
+        if iterator is None and inspect.isasyncgenfunction(block_fn.fn):
+            iterator = block_fn.fn(*special_args(block_fn.fn, processed_input, requests, event_data)[0])
+        return await super().call_function(
+            block_fn, processed_input, iterator, requests, event_id, event_data, *rest
+        )
 
     async def preprocess_data(
         self, block_fn: Any, inputs: list[Any], state: Any, explicit_call: bool = False

@@ -260,3 +260,15 @@ def test_a_model_also_works_by_itself(server):
     server.script(Reply(tool_calls=[("calculate", '{"sum": "2"}')]))
     answer = hosted(server).chat_model("qwen-max").bind_tools([TOOL]).invoke("hi")
     assert answer.tool_calls[0]["args"] == {"sum": "2"}
+
+
+def test_in_a_crowd_a_stream_is_read_in_batches_whole_twice_over(server):
+    provider = hosted(server, pace=0.3)
+    server.responder = lambda body: Reply(chunks=[f"{number} " for number in range(40)], pace=0.01)
+
+    async def twice():
+        return [await stream(provider) for _ in range(2)]
+
+    for result in asyncio.run(twice()):
+        assert result.text.split() == [str(number) for number in range(40)]
+        assert result.whole.usage_metadata["output_tokens"] == server.requests[0].output_tokens

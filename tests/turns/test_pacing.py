@@ -6,7 +6,8 @@ from chatbot.turns import pacing
 from tests.support.standin import Reply
 
 
-def test_frames_thin_out_with_the_crowd_and_wait_for_a_rush():
+def test_frames_thin_out_with_the_crowd_and_wait_for_a_rush(monkeypatch):
+    monkeypatch.setattr(pacing, "RUSH_TAIL_SECONDS", 0)
     running = [1]
     pacer = pacing.Pacer(lambda: running[0])
     assert pacer.frame_seconds() <= 1 / 30

@@ -8,6 +8,7 @@ import gradio as gr
 import pytest
 from gradio import utils
 from gradio.routes import App as GradioApp
+from gradio.state_holder import StateHolder
 
 from chatbot.errors import SetupError
 from chatbot.ui import gradio_internals
@@ -38,12 +39,29 @@ def test_overridden_methods_keep_their_parameters(name):
     assert f"self.{name}(" in inspect.getsource(gr.Blocks.process_api)
 
 
+def test_call_function_still_takes_an_iterator_where_we_put_it():
+    theirs, ours = (
+        list(inspect.signature(blocks.call_function).parameters)
+        for blocks in (gr.Blocks, gradio_internals.PlainBlocks)
+    )
+    assert ours[:-1] == theirs[: len(ours) - 1]
+
+
 def test_names_that_we_reach_for_are_still_there():
     assert "root_path" in inspect.signature(gr.Blocks.process_api).parameters
     assert "app.is_authenticated" in inspect.getsource(GradioApp) or hasattr(GradioApp, "is_authenticated")
     assert (utils.colab_check(), utils.is_hosted_notebook()) == (False, False)
     source = (GRADIO / "queueing.py").read_text(encoding="utf-8")
     assert "GRADIO_ANALYTICS_MAX_EVENTS" in source and "GRADIO_ANALYTICS_CACHE_FREQUENCY" in source
+
+
+def test_a_session_still_copies_no_config():
+    with gradio_internals.PlainBlocks(analytics_enabled=False) as demo:
+        state = gr.State(7)
+        gr.Textbox()
+    StateHolder().set_blocks(demo)
+    demo.keep_no_deep_links()
+    assert (demo.state_holder["tab"].config_values, demo.state_holder["tab"][state._id]) == ({}, 7)
 
 
 def test_mounting_is_still_noticed():

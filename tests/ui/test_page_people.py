@@ -103,6 +103,7 @@ def test_a_framed_page_signs_in_without_cookies(browser, app, model):
 def test_after_a_restart_an_open_tab_goes_on_or_asks_for_the_new_password(browser, server, tmp_path):
     with App(tmp_path, server, password="sesame") as app, visiting(browser, app, load=False) as page:
         sign_in(opened(page, app.url))
+        page.allow("ERR_CONNECTION_REFUSED|status of 401|ERR_EMPTY_RESPONSE|ERR_CONNECTION_RESET")
         app.stop()
         app.start()
         page.say("Still signed in")
