@@ -173,7 +173,8 @@ class PlainBlocks(gr.Blocks):
 
     def keep_no_deep_links(self) -> None:
         """Once launched. For them, each new tab or API caller would get a copy of each component's config."""
-        self.state_holder.blocks = SimpleNamespace(default_config=self.default_config, blocks={})
+        without_components: Any = SimpleNamespace(default_config=self.default_config, blocks={})
+        self.state_holder.blocks = without_components
 
     def get_config_file(self) -> Any:
         # Each tab would hold a connection open for its `gr.State`, and a browser allows a host only six.
@@ -184,7 +185,7 @@ class PlainBlocks(gr.Blocks):
         given["root_path"] = None
         return await super().process_api(*args, **given)
 
-    async def call_function(  # type: ignore[override]
+    async def call_function(
         self,
         block_fn: Any,
         processed_input: list[Any],

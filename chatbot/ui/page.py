@@ -122,6 +122,7 @@ def lay_out(demo: gr.Blocks, service: Service, site: Site) -> None:
         "inputs": [session, browser],
         "outputs": [*drawn, browser],
         "postprocess": False,
+        "show_progress_on": [session],  # or each frame's status copies every output's value in the browser
         "js": "(tab, kept) => [tab, meteredChat.resumed(kept)]",
         **quiet,
     }
