@@ -73,6 +73,10 @@ class Budget:
         self._limits = {free: Limits.of(self._settings, by_others, free) for free in (False, True)}
 
     @property
+    def public(self) -> bool:
+        return self._limits[False].public
+
+    @property
     def limits(self) -> Limits:
         return self._limits[self._is_free()]
 

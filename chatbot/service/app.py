@@ -104,13 +104,15 @@ class Service(
         self._pacer = pacer = Pacer(lambda: len(self._heartbeat.running))
         provider = Servers(settings, counters, pacer.frame_seconds, model, saved.read())
         self._provider = provider
-        self._budget = budget = Budget(settings, lambda: provider.free)
-        self._tools = registry = ToolRegistry(settings, lambda: budget.limits.public, tools)
+        self._budget = budget = Budget(
+            settings, lambda: all(provider.profile(name).free for name in provider.names)
+        )
+        self._tools = registry = ToolRegistry(settings, lambda: budget.public, tools)
         self._database = database = Database(settings)
         database.open()
         windows = LearnedWindows(database)
         self._resolver = resolver = ConfigResolver(
-            settings, provider, windows, lambda: budget.limits.public, registry.server_schemas
+            settings, provider, windows, lambda: budget.public, registry.server_schemas
         )
         writer = RetryingWriter(database)
         self._allowances = Allowances(database, budget)
@@ -187,7 +189,7 @@ class Service(
         self._budget.set_reachable(by_others)
 
     def is_public(self) -> bool:
-        return self._budget.limits.public
+        return self._budget.public
 
     def info(self) -> AppInfo:
         return AppInfo(

@@ -31,7 +31,7 @@ class UseCases:
 
     def is_alone(self) -> bool:
         """Nobody but the owner can reach the app."""
-        return not (self._reachable or self._budget.limits.public)
+        return not (self._reachable or self._budget.public)
 
     def _session_owners(self, visitor: Visitor) -> list[str]:
         """Someone alone with the app also owns what was imported from the terminal."""

@@ -255,3 +255,10 @@ def test_a_guess_at_tool_schemas_is_not_called_exact(chats, tmp_path):
 def test_an_unlisted_model_cannot_be_chosen(chats):
     with Plain("a", "b") as server, pytest.raises(ChatError, match="model"):
         open_chat(chats, server).do(Service.set_options, {"model": "c"})
+
+
+def test_a_free_server_is_shown_with_no_default_token_budget(chats):
+    with Vllm("m", window=1024) as server:
+        chat = open_chat(chats, server, public=True)
+        chat.send("Hi")
+    assert (chat.now.left, chat.service.info().limits.visitor_daily_tokens) == (None, None)
