@@ -114,7 +114,7 @@ class Caller:
         pass
 
     async def send(self, order: Order, question: str = "Tell me more.") -> Timing:
-        timing = Timing(order, time.time())
+        self.timing = timing = Timing(order, time.time())
         self.on_frame = timing.see
         await self.say(order.ask(question))
         return timing.whole()

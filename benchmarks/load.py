@@ -45,8 +45,8 @@ async def measure(run: Run) -> list[Table]:
         "Load, level by level",
         f"N visitors, each with {TURNS} earlier turns and an open connection, send within {RAMP_SECONDS} s "
         f"and read {TOKENS} tokens at {RATE} a second. Tail lag runs from when the stand-in was due to "
-        "send its last word, so a wait before the call shows only in the first token. Both are of those who "
-        f"had their reply within {GIVE_UP_SECONDS} s; the rest are errors. `postgres` is the page on "
+        "send its last word, so a wait before the call shows only in the first token. A reply that is not "
+        f"whole within {GIVE_UP_SECONDS} s is an error, and has no tail lag. `postgres` is the page on "
         "PostgreSQL (without fsync), and `replicas` is two processes on it, with half of the visitors each. "
         "Processor time is in cores.",
     )
@@ -148,7 +148,9 @@ async def _level(run: Run, table: Table, way: str, count: int) -> bool:
     lag = _p95([timing.last - calls[timing.order.tag]["due"] for timing in timings])
     row = _row(way, count)
     table.put(row, LAG, lag)
-    table.put(row, FIRST, first := _p95([timing.first - timing.sent for timing in timings]))
+    begun = [visitor.timing for visitor in everyone[spare:]]  # with those whose reply never ended
+    first = _p95([timing.first - timing.sent if timing.first else GIVE_UP_SECONDS for timing in begun])
+    table.put(row, FIRST, first)
     table.put(
         row, "input tokens", max((calls[each.order.tag]["input_tokens"] for each in timings), default=0)
     )

@@ -31,7 +31,7 @@ class PeerTab:
             self._frames.cancel()
 
     async def send(self, order: Order) -> Timing:
-        timing = Timing(order, time.time())
+        self.timing = timing = Timing(order, time.time())
         self._on_frame = timing.see
         self._expect(order.last)
         await self._ask(order.ask())

@@ -29,7 +29,8 @@ def test_a_message_sent_while_the_server_is_down_is_kept(page, model, app):
     app.stop()
     page.submit("Who am I?")
     expect(page.warning).to_contain_text("cannot be reached")
-    app.start()
+    with page.tab.expect_event("load", timeout=60_000):  # Gradio reloads the page once the server is back
+        app.start()
     expect(page.warning).to_have_text("")
     expect(page.box).to_have_value("Who am I?")
     page.say("Who am I?")
