@@ -40,10 +40,10 @@ async def measure(run: Run) -> list[Table]:
         far = copy(run.model)
         distant = stack.enter_context(Distant(secured.port, ROUND_TRIP))
         far.origin = f"https://127.0.0.1:{distant.port}"
-        browser = await stack.enter_async_context(chromium())
         pages: list[tuple[str, ChatPage]] = []
         for app in run.apps * copies:
             server = stack.enter_context(running(app, far, SSL_CERT_FILE=roots, REQUESTS_CA_BUNDLE=roots))
+            browser = await stack.enter_async_context(chromium())  # a shared one would never be quiet
             pages.append((app, page := await stack.enter_async_context(visiting(browser, app, server))))
             await page.open()
             await page.send(Order(TOKENS, RATE))
