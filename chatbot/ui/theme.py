@@ -23,7 +23,7 @@ def theme() -> gr.themes.Base:
         font=[gr.themes.Font(name) for name in _TEXT],
         font_mono=[gr.themes.Font(name) for name in _CODE],
     ).set(
-        body_text_color_subdued="*neutral_500",
+        body_text_color_subdued="*neutral_600",  # 500 is too faint on a tinted bubble
         body_text_color_subdued_dark="*neutral_400",
         button_primary_background_fill="*primary_700",
         button_primary_background_fill_hover="*primary_800",

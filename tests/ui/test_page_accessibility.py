@@ -74,8 +74,9 @@ def test_every_panel_and_kind_of_message_passes(browser, app, model, scheme, vie
         model.script(Reply(RICH, reasoning="Hmm."), Reply(status=401, code="invalid_api_key"))
         page.say("Show me")
         page.unfold("Reasoning")
-        for part in (".token.comment", ".token.tag", "table"):  # axe judges only what is in view
-            page.chat.locator(part).first.scroll_into_view_if_needed()
+        parts = [page.chat.locator(part).first for part in (".token.comment", ".token.tag", "table")]
+        for part in (*parts, page.chat.get_by_text("notes.txt").first):  # axe judges only what is in view
+            part.scroll_into_view_if_needed()
             found |= faults(page, judged)
         page.say("Fail")
         for panel in PANELS:
