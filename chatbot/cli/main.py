@@ -1,6 +1,7 @@
 """The `chatbot` command."""
 
 import argparse
+import io
 import logging
 import os
 import signal
@@ -57,6 +58,7 @@ def create_app(model: str | None = None) -> "ChatApp":
 
 def serve(app: "ChatApp", arguments: argparse.Namespace) -> None:
     """Serve until interrupted, then settle the running turns."""
+    _allow_any_character()
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     ending = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -85,6 +87,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = parser().parse_args(argv)
     if arguments.command is None:
         return serve(create_app(arguments.model), arguments)
+    _allow_any_character()
     try:
         {
             "sessions": sessions,
@@ -96,6 +99,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         }[arguments.command].run(arguments)
     except (SetupError, ChatError) as error:
         sys.exit(str(error))
+
+
+def _allow_any_character() -> None:
+    """Not every encoding has Chinese, and GBK has no ¥."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a notebook's is not
+        sys.stdout.reconfigure(errors="replace")
 
 
 def _port(text: str) -> int:

@@ -1,7 +1,6 @@
 """`chatbot invite` and `chatbot owner`: links for named visitors, and for the owner's page."""
 
 import argparse
-import sys
 from typing import TYPE_CHECKING
 
 from chatbot.cli.running import with_service
@@ -31,7 +30,6 @@ def _add_url(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # not every terminal has Chinese
     with_service(_invite if arguments.command == "invite" else _owner, arguments)
 
 

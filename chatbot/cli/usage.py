@@ -49,7 +49,6 @@ def run(arguments: argparse.Namespace) -> None:
         ]
         print(json.dumps(records, indent=2))
     else:
-        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # not every terminal has Chinese
         print(_table(arguments.by, rows) if rows else "No calls.")
 
 

@@ -1,6 +1,8 @@
 """`chatbot doctor`, on stand-ins, and on a live service for whoever opts in."""
 
+import io
 import os
+import sys
 
 import pytest
 
@@ -51,6 +53,15 @@ def test_a_sound_set_up_passes_every_check_with_three_tiny_metered_calls(server,
     assert server.billed < 600 and f"{server.billed} tokens and ¥" in lines[-2]
     main(["usage", "--by", "model", "--format", "json"])
     assert '"calls": 3' in capsys.readouterr().out
+
+
+def test_it_runs_to_its_end_where_the_output_has_no_yuan_sign(server, monkeypatch, capsys):
+    output = io.TextIOWrapper(io.BytesIO(), "gbk")  # as a redirected command's is, on Chinese Windows
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", output)
+        code, _ = doctor(monkeypatch, capsys, **dashscope(server))
+    output.seek(0)
+    assert (code, output.read().splitlines()[-1]) == (0, "A chat will work.")
 
 
 def test_a_wrong_key_fails_and_is_not_printed(server, monkeypatch, capsys):
