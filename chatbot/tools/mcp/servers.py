@@ -39,12 +39,14 @@ class ServerStatus:
     starting: bool
     fault: ToolServerError | None  # why it has no tools
     tools: tuple[Tool, ...]
+    locked: bool = False  # by the owner, so no session's switch counts
 
     def is_on(self, session: Session) -> bool:
-        return session.options.get("tool_servers", {}).get(self.name, self.on_at_first)
+        chosen = {} if self.locked else session.options.get("tool_servers", {})
+        return chosen.get(self.name, self.on_at_first)
 
     def adds(self, config: RequestConfig) -> Totals:
-        """What its schemas add to each request, beside the other tools that are on."""
+        """What its schemas add to each request, beside the other tools that are on. It may ask a server."""
         own = [tool.schema for tool in self.tools]
         others = [schema for schema in config.tools if schema not in own]
         overhead = partial(config.counter.overhead, ["system", "user"] if config.system_prompt else ["user"])
@@ -118,6 +120,7 @@ class McpServers:
         specs = read_servers(settings.mcp) if settings.mcp else {}
         self._servers = [_Server(name, spec, self._name_tools) for name, spec in specs.items()]
         self._on_at_first = settings.tools
+        self._locked = "tool_servers" in settings.locked_options
         self._is_public = is_public
         self._taken = taken
         self._tools: dict[str, tuple[Tool, ...]] = {}  # by server; replaced whole, as other threads read it
@@ -137,6 +140,7 @@ class McpServers:
                 server.listed is None and server.fault is None,
                 server.fault,
                 self._tools.get(server.name, ()),
+                self._locked,
             )
             for server in self._allowed()
         )
@@ -156,7 +160,8 @@ class McpServers:
         return [server for server in self._servers if server.spec.public or not self._is_public()]
 
     def _on(self, chosen: dict[str, bool] | None) -> list[_Server]:
-        return [server for server in self._allowed() if (chosen or {}).get(server.name, self._on_at_first)]
+        chosen = chosen if chosen and not self._locked else {}
+        return [server for server in self._allowed() if chosen.get(server.name, self._on_at_first)]
 
     def _name_tools(self) -> None:
         uses = Counter([*self._taken, *(name for server in self._servers for name in server.listed or ())])

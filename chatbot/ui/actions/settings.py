@@ -1,5 +1,6 @@
 """The Settings panel."""
 
+import asyncio
 from typing import Any
 
 from chatbot.options import SessionOptions
@@ -41,6 +42,13 @@ async def delete_preset(visit: Visit, name: object) -> None:
 
 @loads("settings")
 async def choices(visit: Visit, now: Snapshot) -> dict[str, Any]:
-    chosen = SessionOptions(**now.session.options).without(visit.service.info().locked).stored()
+    info = visit.service.info()
+    chosen = SessionOptions(**now.session.options).without(info.locked).stored()
     saved = await visit.service.list_presets(visit.visitor)
-    return {"chosen": chosen, "presets": {name: options == chosen for name, options in saved.items()}}
+    priced = [server for server in info.tool_servers if server.tools and now.config.can_use_tools]
+    return {
+        "chosen": chosen,
+        "presets": {name: options == chosen for name, options in saved.items()},
+        "tool_servers": info.tool_servers,
+        "additions": {server.name: await asyncio.to_thread(server.adds, now.config) for server in priced},
+    }
