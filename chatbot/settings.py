@@ -23,8 +23,9 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from chatbot.errors import SetupError
 from chatbot.options import MIN_WINDOW, SessionOptions
-from chatbot.parsing.env_file import read_env_file
+from chatbot.parsing.env_file import ENV_FILE, read_env_file
 from chatbot.parsing.numbers import as_fraction, as_whole, read_amount
+from chatbot.parsing.servers import checked_url, fits_header
 from chatbot.records import Amount
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,6 @@ Limit = NonNegativeInt | Literal["none"] | None
 Names = Annotated[tuple[str, ...], NoDecode]
 Money = Annotated[Amount | None, NoDecode]
 
-ENV_FILE = Path(".env")
 FREE_TEXT = ("CHATBOT_SYSTEM_PROMPT", "CHATBOT_PASSWORD", "CHATBOT_OWNER_PASSWORD", "CHATBOT_USERNAME")
 
 
@@ -138,18 +138,12 @@ class Settings(BaseSettings):
     @field_validator("base_url")
     @classmethod
     def _check_url(cls, value: str | None) -> str | None:
-        if value is not None:
-            parts = urlsplit(value)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("must be an http:// or https:// address")
-        return value
+        return None if value is None else checked_url(value)
 
     @field_validator("dashscope_api_key", "api_key")
     @classmethod
     def _check_key(cls, value: SecretStr | None) -> SecretStr | None:
-        # HTTP clients quote a header that they refuse, which would put the key in a log.
-        key = value.get_secret_value() if value else ""
-        if not (key.isascii() and key.isprintable()):
+        if value and not fits_header(value.get_secret_value()):
             raise ValueError("holds a character that no key has; copy it again")
         return value
 

@@ -6,13 +6,13 @@ from datetime import date
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from chatbot.errors import SetupError
 from chatbot.models.dialect import Dialect
 from chatbot.models.prices import Price
+from chatbot.parsing.servers import checked_url
 from chatbot.tokens.framing import TemplateRule
 
 Size = Annotated[int, Field(gt=0, strict=True)]
@@ -50,13 +50,7 @@ class ServerEntry(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=T
     key_env: str | None = None
     dialect: str | None = None  # for a server whose address does not tell it
 
-    @field_validator("base_url")
-    @classmethod
-    def _check_url(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("must be an http:// or https:// address")
-        return url
+    _check_url = field_validator("base_url")(checked_url)
 
     @field_validator("key_env")
     @classmethod

@@ -7,8 +7,6 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from datetime import date
 from typing import TYPE_CHECKING
 
-from dotenv import dotenv_values
-
 from chatbot.errors import SetupError
 from chatbot.models.built_in import BuiltInServer
 from chatbot.models.catalogue_file import ServerEntry
@@ -16,6 +14,8 @@ from chatbot.models.counters import Counters
 from chatbot.models.hosted import Endpoint, HostedServer
 from chatbot.models.notice import WARNING_DAYS, ModelNotice
 from chatbot.models.provider import LangChainProvider, ModelProfile, Pace, Provider, Server, Status
+from chatbot.parsing.env_file import env_file_values
+from chatbot.parsing.servers import fits_header
 from chatbot.settings import Region, Settings
 from chatbot.tokens.counter import Counter
 
@@ -211,11 +211,6 @@ def dashscope_url(region: Region, native: bool = False) -> str:
     return f"https://{HOSTS[region]}/{'api/v1' if native else 'compatible-mode/v1'}"
 
 
-def is_sendable_key(key: str) -> bool:
-    """HTTP clients quote a header that they refuse, which would put the key in a log."""
-    return key.isascii() and key.isprintable()
-
-
 def _main_endpoint(settings: Settings) -> Endpoint:
     dashscope, native = settings.provider != "openai", settings.provider == "tongyi"
     key = (dashscope and settings.dashscope_api_key) or settings.api_key
@@ -230,8 +225,8 @@ def _main_endpoint(settings: Settings) -> Endpoint:
 
 def _endpoint_of(name: str, entry: ServerEntry) -> Endpoint:
     variable = entry.key_env or ""
-    key = variable and (os.environ.get(variable) or dotenv_values(".env", encoding="utf-8-sig").get(variable))
+    key = variable and (os.environ.get(variable) or env_file_values().get(variable))
     key = (key or "").strip()
-    if not is_sendable_key(key):
+    if not fits_header(key):
         raise SetupError(f"{variable}: holds a character that no key has; copy it again")
     return Endpoint(entry.base_url, key, name, entry.dialect, missing_key="" if key else variable)

@@ -11,6 +11,7 @@ from dotenv.parser import parse_stream
 
 from chatbot.errors import SetupError
 
+ENV_FILE = Path(".env")
 _OURS = re.compile(r"\b(?:CHATBOT|DASHSCOPE|HF|GRADIO)_[A-Z_0-9]*", re.IGNORECASE | re.ASCII)
 _CUT_AT_HASH = re.compile(r"""[^=]*=[ \t]*[^\s'"].*\s#""")
 
@@ -18,6 +19,11 @@ _CUT_AT_HASH = re.compile(r"""[^=]*=[ \t]*[^\s'"].*\s#""")
 class EnvValue(NamedTuple):
     value: str
     line: int
+
+
+def env_file_values() -> dict[str, str | None]:
+    """All of them, for the variables that a catalogue or a list of MCP servers names."""
+    return dotenv_values(ENV_FILE, encoding="utf-8-sig")
 
 
 def read_env_file(path: Path, free_text: Collection[str]) -> dict[str, EnvValue]:

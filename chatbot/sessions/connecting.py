@@ -12,7 +12,8 @@ from chatbot.errors import ChatError, ModelGoneError
 from chatbot.models.hosted import Endpoint, HostedServer
 from chatbot.models.listing import MAX_NAME_CHARS
 from chatbot.models.saved_servers import SavedServers
-from chatbot.models.servers import Servers, dashscope_url, is_sendable_key
+from chatbot.models.servers import Servers, dashscope_url
+from chatbot.parsing.servers import checked_url, fits_header
 from chatbot.settings import Region
 from chatbot.turns.diagnosis import ServerChecks
 
@@ -30,7 +31,7 @@ class Connector:
     async def connect(self, address: str, key: str, model: str) -> str:
         """`address` is a URL or a DashScope region. Gives the name of the model that answered."""
         url, key, model = _url_of(address.strip()), key.strip(), model.strip()
-        if not is_sendable_key(key) or len(key) > MAX_CHARS:
+        if not fits_header(key) or len(key) > MAX_CHARS:
             raise ChatError("servers.bad_key")
         if not model.isprintable() or len(model) > MAX_NAME_CHARS:
             raise ChatError("options.model")
@@ -94,9 +95,8 @@ def _url_of(address: str) -> str:
         if address == region:
             return dashscope_url(region)
     with suppress(ValueError):
-        parts = urlsplit(address)
-        sound = address.isprintable() and " " not in address and len(address) <= MAX_CHARS
-        if sound and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        parts = urlsplit(checked_url(address))
+        if address.isprintable() and " " not in address and len(address) <= MAX_CHARS:
             if parts.username or parts.password:
                 raise ChatError("servers.key_in_address")
             path = parts.path.rstrip("/").removesuffix("/chat/completions")

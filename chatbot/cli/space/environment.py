@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from dotenv import dotenv_values
 from pydantic import SecretStr
 
 from chatbot.cli.space.files import CATALOGUE
 from chatbot.errors import SetupError
 from chatbot.models.catalogue import Catalogue
+from chatbot.parsing.env_file import env_file_values
 from chatbot.settings import Settings, variable_of
 
 # These describe this machine. On a Space they would be wrong, or would turn the budgets off.
@@ -49,7 +49,7 @@ def of(settings: Settings) -> tuple[dict[str, str], dict[str, str]]:
 
 def confidential(settings: Settings) -> set[str]:
     """Every key and password in sight, whichever program it is for."""
-    named = [*os.environ.items(), *_in_file().items()]
+    named = [*os.environ.items(), *env_file_values().items()]
     values = [value for name, value in named if _SECRET_NAME.search(name)]
     values += _server_keys(settings).values()
     for url in (settings.base_url, settings.database_url and settings.database_url.get_secret_value()):
@@ -68,14 +68,10 @@ def require_safe(settings: Settings, sends_secrets: bool) -> None:
         )
 
 
-def _in_file() -> dict[str, str | None]:
-    return dotenv_values(".env", encoding="utf-8-sig")
-
-
 def _server_keys(settings: Settings) -> dict[str, str]:
     """Those that the catalogue's other servers name."""
     names = [server.key_env for server in Catalogue(settings.catalogue).servers.values() if server.key_env]
-    return {name: key for name in names if (key := os.environ.get(name) or _in_file().get(name))}
+    return {name: key for name in names if (key := os.environ.get(name) or env_file_values().get(name))}
 
 
 def _is_private(field: str, settings: Settings) -> bool:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from dotenv import dotenv_values
 from pydantic import (
     AfterValidator,
     AliasChoices,
@@ -22,6 +21,8 @@ from pydantic import (
 )
 
 from chatbot.errors import SetupError
+from chatbot.parsing.env_file import env_file_values
+from chatbot.parsing.servers import fits_header
 
 MAX_NAME_CHARS = 100
 _MILLISECONDS_FROM = 1_000  # some apps give a timeout in seconds, and some in milliseconds
@@ -84,7 +85,7 @@ class ServerSpec(BaseModel):
     @field_validator("headers")
     @classmethod
     def _check_headers(cls, headers: dict[str, str]) -> dict[str, str]:
-        if not all(text.isascii() and text.isprintable() for pair in headers.items() for text in pair):
+        if not all(fits_header(text) for pair in headers.items() for text in pair):
             raise ValueError("holds a character that no header has; copy it again")
         return {name.strip(): value.strip() for name, value in headers.items()}
 
@@ -105,7 +106,7 @@ class ServerSpec(BaseModel):
 def read_servers(path: Path) -> dict[str, ServerSpec]:
     """Those that are not disabled, by name. No message quotes a value: it may be a key."""
     path = path.expanduser().absolute()
-    variables = {**dotenv_values(".env", encoding="utf-8-sig"), **os.environ}
+    variables = {**env_file_values(), **os.environ}
     variables |= {"workspaceFolder": os.getcwd(), "userHome": os.path.expanduser("~")}
     servers = {}
     for name, entry in _entries(path).items():
