@@ -8,6 +8,7 @@ from decimal import Decimal
 from chatbot.billing.budget import Budget
 from chatbot.billing.remaining import RemainingBudget, counted
 from chatbot.errors import ChatError
+from chatbot.parsing.numbers import MAX_AMOUNT
 from chatbot.records import Amount
 from chatbot.store import allowances, quotas
 from chatbot.store.allowances import Allowance
@@ -17,7 +18,6 @@ from chatbot.store.quotas import APP
 __all__ = ["APP", "Allowance", "Allowances"]
 
 MOST_TOKENS = 10**12
-MOST_MONEY = 10**6
 
 
 class Allowances:
@@ -84,7 +84,7 @@ class Allowances:
 
 def _checked(limit: int | Amount) -> tuple[Decimal, str]:
     value, currency = (Decimal(limit), "") if isinstance(limit, int) else (limit.value, limit.currency)
-    most = MOST_MONEY if currency else MOST_TOKENS
+    most = MAX_AMOUNT if currency else MOST_TOKENS
     if not 0 <= value <= most:
         raise ChatError("budget.out_of_range", most=most)
     return value, currency

@@ -1,7 +1,6 @@
 """`chatbot deploy`: publishes the app to a Hugging Face Space. Whatever leaves is listed first."""
 
 import argparse
-import re
 from contextlib import suppress
 from functools import partial
 
@@ -23,8 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from chatbot.cli.space import environment, files, hub
+    from chatbot.tokens.sources import HUB_NAME
 
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", arguments.space, re.ASCII):
+    if not HUB_NAME.fullmatch(arguments.space):
         raise SetupError(f"{arguments.space!r} is not a Space's name; give it as USER/SPACE.")
     hardware = hub.hardware_named(arguments.hardware) if arguments.hardware else None
     settings = load_settings(model=arguments.model)

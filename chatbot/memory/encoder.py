@@ -5,13 +5,13 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import FileLock
 from huggingface_hub import cached_assets_path, hf_hub_download
 from numpy.typing import NDArray
-from tqdm import tqdm
+
+from chatbot.models.download import hidden_bar
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 PIECES = "sentencepiece.bpe.model"
@@ -51,22 +51,11 @@ def load(progress: Callable[[float], None]) -> Encoder:
             built = home / "unfinished"
             built.mkdir(exist_ok=True)
             shutil.copyfile(hf_hub_download(MODEL, PIECES), built / PIECES)
-            weights = hf_hub_download(MODEL, "model.safetensors", tqdm_class=_reporting_to(progress))
+            bar = hidden_bar(lambda done, total: progress(done / total if total else 0.0))
+            weights = hf_hub_download(MODEL, "model.safetensors", tqdm_class=bar)
             progress(1.0)
             # In a process of its own, which gives back the memory that converting takes.
             script = Path(__file__).with_name("encoder_conversion.py")
             subprocess.run([sys.executable, "-P", script, weights, built], check=True, capture_output=True)
             built.rename(folder)
     return Encoder(folder)
-
-
-def _reporting_to(progress: Callable[[float], None]) -> type[tqdm]:
-    class Bar(tqdm):
-        def __init__(self, **options: Any) -> None:
-            super().__init__(disable=True, initial=options.get("initial", 0), total=options.get("total"))
-
-        def update(self, n: float | None = 1) -> None:
-            self.n += int(n or 0)
-            progress(self.n / self.total if self.total else 0.0)
-
-    return Bar

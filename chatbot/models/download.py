@@ -45,6 +45,20 @@ def on_disk(source: str) -> Path | None:
     return folder.resolve()
 
 
+def hidden_bar(progress: Progress) -> type[tqdm]:
+    """For the hub's `tqdm_class`: it draws nothing, and reports on one file. An unknown size is 0."""
+
+    class Bar(tqdm):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(disable=True, initial=options.get("initial", 0), total=options.get("total"))
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += int(n or 0)
+            progress(self.n, self.total or 0)
+
+    return Bar
+
+
 def _complete(folder: Path) -> bool:
     weights = ["model.safetensors"]
     if (folder / INDEX).is_file():
@@ -80,26 +94,17 @@ def _download_files(name: str, progress: Progress) -> Path:
         sizes[file] = sizes[file] or get_hf_file_metadata(hf_hub_url(name, file)).size or 0
     total, done = sum(sizes[file] for file in files), 0
 
-    class Bar(tqdm):
-        """A file's own bar stays hidden, and moves the one bar for the model."""
-
-        def __init__(self, **options: Any) -> None:
-            super().__init__(disable=True, initial=options.get("initial", 0), total=options.get("total"))
-
-        def update(self, n: float | None = 1) -> None:
-            self.n += int(n or 0)
-            show(done + self.n)
-
     def show(count: int) -> None:
         count = min(count, total)
         bar.update(count - bar.n)
         progress(count, total)
 
+    file_bar = hidden_bar(lambda count, _: show(done + count))
     # File by file: `snapshot_download` uses a thread pool, which Ctrl-C would have to wait for.
     with tqdm(desc=f"Downloading {name}", total=total, unit="B", unit_scale=True, mininterval=1) as bar:
         show(0)
         for file in files:
-            path = hub.hf_hub_download(name, file, tqdm_class=Bar)
+            path = hub.hf_hub_download(name, file, tqdm_class=file_bar)
             done += sizes[file]
             show(done)
     return Path(path).parent

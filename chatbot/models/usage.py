@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.messages import UsageMetadata
 
+from chatbot.models.listing import at
 from chatbot.records import JsonObject
 
 MAX_TOKENS = 2**31 - 1  # a larger figure is a server's bug, and fits no integer column
@@ -64,7 +65,7 @@ def from_timings(timings: Any) -> JsonObject:
     """llama.cpp's own figures, for when usage was not asked for."""
     cached = _figure(timings, ("cache_n",)) or 0
     into = cached + (_figure(timings, ("prompt_n",)) or 0)
-    return {"prompt_tokens": into, "cached_tokens": cached, "completion_tokens": _at(timings, "predicted_n")}
+    return {"prompt_tokens": into, "cached_tokens": cached, "completion_tokens": at(timings, "predicted_n")}
 
 
 def read_usage(figures: JsonObject, answered: bool) -> UsageMetadata | None:
@@ -105,19 +106,13 @@ def read_cost(figures: JsonObject) -> tuple[Decimal, str] | None:
         return None
     if figures.get("is_byok"):  # OpenRouter's cost is then only its fee; the owner's own key pays the rest
         cost += min(_amount(figures, "cost_details.upstream_inference_cost") or 0, MAX_COST)
-    currency = str(figures.get("currency") or _at(figures, "cost.currency") or "USD").upper()
+    currency = str(figures.get("currency") or at(figures, "cost", "currency") or "USD").upper()
     currency = "CNY" if currency == "RMB" else currency
     return (cost, currency) if len(currency) == 3 and currency.isascii() and currency.isalpha() else None
 
 
-def _at(value: Any, path: str) -> Any:
-    for name in path.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
 def _amount(figures: Any, name: str) -> Decimal | None:
-    if type(value := _at(figures, name)) not in (int, float, str):
+    if type(value := at(figures, *name.split("."))) not in (int, float, str):
         return None
     try:
         amount = Decimal(str(value))

@@ -8,12 +8,12 @@ from starlette.types import Message, Receive, Send
 
 from chatbot.errors import ChatError
 from chatbot.files.attachments import MAX_UPLOAD_BYTES
+from chatbot.files.imports import MAX_FILE_BYTES
 from chatbot.server.memory_limit import MemoryClaim
 
 MAX_JSON_BYTES = 20_000_000
 MAX_JSON_VALUES = 2_000_000  # parsed, a body of tiny values takes many times its size
 MAX_FORM_BYTES = 10_000
-MAX_OWN_IMPORT_BYTES = 2 * 2**30  # in a private app; an import is read from disk
 # Parsing holds the bytes and two copies of the text, and one emoji makes a copy four times as large.
 BYTE_WEIGHT, VALUE_WEIGHT = 10, 100
 PART_BYTES = 250_000
@@ -44,7 +44,7 @@ class Incoming:
     def of(cls, path: str, receive: Receive, claim: MemoryClaim, public: bool) -> "Incoming":
         if path in ("/page/attach", "/page/import"):
             own = path == "/page/import" and not public
-            return cls(receive, claim, MAX_OWN_IMPORT_BYTES if own else MAX_UPLOAD_BYTES, True)
+            return cls(receive, claim, MAX_FILE_BYTES if own else MAX_UPLOAD_BYTES, True)
         at_door = path.startswith(("/login", "/door/", "/owner/login"))
         return cls(receive, claim, MAX_FORM_BYTES if at_door else MAX_JSON_BYTES, False)
 

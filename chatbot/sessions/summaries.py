@@ -78,8 +78,7 @@ class SummaryEditor:
             created=time.time(),
         )
         edited.tokens_after = self._planner.compacted(request, edited).prompt.tokens
-        size = messages.ROW_BYTES + len(summary.encode())
-        with self._changing(session_id, visitor, size) as (connection, current):
+        with self._changing(session_id, visitor, compactions.size(edited)) as (connection, current):
             tip = messages.tip(connection, session_id)
             if not (current and tip) or (current.id, tip.id) != (edited.id, edited.branch_id):
                 raise StaleError()

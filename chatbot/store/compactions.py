@@ -23,10 +23,13 @@ _CURRENT = _IN_FORCE.where(_c.loop_after == 0).limit(1)
 _LOOPS = _IN_FORCE.where(_c.loop_after > 0, _c.covers_position > bindparam("after"))
 
 
+def size(made: Compaction) -> int:
+    return messages.ROW_BYTES + len(made.summary.encode())
+
+
 def add(connection: Connection, session_id: str, made: Sequence[Compaction]) -> None:
     if made:
-        size = sum(messages.ROW_BYTES + len(each.summary.encode()) for each in made)
-        sessions.touch(connection, session_id, size)
+        sessions.touch(connection, session_id, sum(map(size, made)))
         rows = [{"session_id": session_id, **values_of(each, "id")} for each in made]
         connection.execute(insert(compactions), rows)
 

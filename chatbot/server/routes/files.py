@@ -19,15 +19,16 @@ from chatbot.files.attachments import MAX_UPLOAD_BYTES, read_again, read_attachm
 from chatbot.files.imports import MAX_FILE_BYTES, ChatFile
 from chatbot.locales import Language, say
 from chatbot.records import Visitor
+from chatbot.server.bodies import PART_BYTES
 from chatbot.server.checks import fields, page_route
 from chatbot.service import Service
 from chatbot.sessions.importing import ImportReport
 from chatbot.sessions.transfer import ExportFormat
+from chatbot.ui.actions.registry import as_number
 from chatbot.ui.views.files import file_text
 
 UPLOADS = 3  # at once, which bounds the memory that they take
 UPLOAD_SECONDS = 300  # for each `MAX_UPLOAD_BYTES`
-PART_BYTES = 250_000
 DOWNLOAD_BYTES = 4_000_000  # of memory, however long the file
 # The most memory that reading takes, for each byte that is read.
 ATTACH_WEIGHT = 6
@@ -48,14 +49,12 @@ def routes(service: Service) -> list[Route]:
             yield
 
     async def attach(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
-        name, edit = request.query_params.get("name", ""), request.query_params.get("edit") or "0"
-        if not (edit.isascii() and edit.isdigit() and len(edit) < 10):
-            raise ChatError("service.bad_request")
+        name, edit = request.query_params.get("name", ""), as_number(request.query_params.get("edit") or 0)
         async with uploading(request, session_id, visitor), _received(request) as file:
             request.state.claim.grow(ATTACH_WEIGHT * file.tell())
             file.seek(0)
             reading = await asyncio.to_thread(lambda: read_attachment(name, file.read()))
-            await service.attach(session_id, visitor, name, reading, int(edit))
+            await service.attach(session_id, visitor, name, reading, edit)
         return JSONResponse({})
 
     async def reread(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
@@ -86,7 +85,7 @@ def routes(service: Service) -> list[Route]:
         """A line of JSON for each report. A refusal of the whole file comes before any."""
 
         async def lines() -> AsyncGenerator[str, None]:
-            most = MAX_UPLOAD_BYTES if service.info().limits.public else MAX_FILE_BYTES
+            most = MAX_UPLOAD_BYTES if service.is_public() else MAX_FILE_BYTES
             async with uploading(request, session_id, visitor), _received(request) as file:
                 source = await asyncio.to_thread(ChatFile, file, most)
                 request.state.claim.grow(min(IMPORT_WEIGHT * source.size, IMPORT_BYTES))
@@ -113,7 +112,7 @@ def routes(service: Service) -> list[Route]:
                 if form == "all"
                 else service.export_file(session_id, form, language)
             )
-        if service.info().limits.public:  # so that stalled downloads cannot fill the disk either
+        if service.is_public():  # so that stalled downloads cannot fill the disk either
             request.state.claim.grow(os.fstat(made.file.fileno()).st_size // 2)
         named = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(made.name, safe='')}"}
         return StreamingResponse(_in_parts(made.file), 200, PRIVATE | named, "application/octet-stream")
