@@ -34,7 +34,7 @@ _CALLS = 8
 _LEANED_ON = 8  # messages before a follow-up
 
 T = TypeVar("T")
-ToolSchemas = Callable[[Session, list[Attachment]], tuple[JsonObject, ...]]
+ToolSchemas = Callable[[list[Attachment]], tuple[JsonObject, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +93,7 @@ class Planner:
             return await self._database.run(work, session_id, *args)
 
     def config(self, session: Session, files: list[Attachment]) -> RequestConfig:
-        schemas = self._tool_schemas(session, files)
+        schemas = self._tool_schemas(files)
         implied: JsonObject = {"tools": True} if any(file.by_tool for file in files) else {}
         return self._resolver.resolve(SessionOptions(**implied | session.options), schemas)
 

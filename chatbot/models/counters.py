@@ -37,9 +37,8 @@ class Counters:
         self.catalogue = catalogue
         self._tokenizer = tokenizer
         self._lock = threading.Lock()
-        self._found: dict[str | None, LoadedVocabulary | None] = {
-            None: None
-        }  # None: on its way, or not to be had
+        # By source. A value of None is on its way, or not to be had.
+        self._found: dict[str | None, LoadedVocabulary | None] = {None: None}
         self._counters: dict[tuple[str, bool], Counter] = {}  # by model, and whether its vocabulary is here
 
     def get(self, model: str, wait: float = 0) -> Counter:

@@ -20,26 +20,24 @@ class Proxies:
 
     def address(self, peer: str, forwarded: list[str]) -> str:
         """Empty when only a proxy's address is known: visitors would otherwise share its budget."""
-        entries = [access.strip() for header in forwarded for access in header.split(",")]
+        entries = [entry.strip() for header in forwarded for entry in header.split(",")]
         if not self.hops:
             if entries and not self.warned:
                 self.warned = True
                 log.warning("Ignoring X-Forwarded-For; behind a proxy, set CHATBOT_PROXY_HOPS.")
             return _network(peer, False)
         candidates = entries[: len(entries) - self.hops + 1] if len(entries) >= self.hops else []
-        networks = (_network(access, self.platform) for access in reversed(candidates))
+        networks = (_network(entry, self.platform) for entry in reversed(candidates))
         return next(filter(None, networks), "") if self.platform else next(networks, "")
 
 
 def _network(text: str, outside_only: bool) -> str:
     # Some proxies add the port.
-    host = (
-        text[1:].partition("]")[0]
-        if text.startswith("[")
-        else text.partition(":")[0]
-        if text.count(":") == 1
-        else text
-    )
+    host = text
+    if text.startswith("["):
+        host = text[1:].partition("]")[0]
+    elif text.count(":") == 1:
+        host = text.partition(":")[0]
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -55,7 +55,7 @@ class SessionEditor:
             attachments.follow_branch(connection, session_id)
 
     def pin(self, session_id: str, visitor: Visitor, message_id: int, pinned: bool) -> None:
-        history, config = self._planner.load(session_id)
+        _, config = self._planner.load(session_id)
         with self._changes.begin(session_id, visitor, idle=False) as (connection, _):
             chosen = _existing(connection, session_id, message_id)
             if pinned:
@@ -63,7 +63,7 @@ class SessionEditor:
                     raise ChatError("service.no_such_message")
                 others = (each for each in messages.pinned(connection, session_id) if each.id != message_id)
                 require_pins_fit([*others, chosen], config)
-            messages.save(connection, [(history.session.id, replace(chosen, pinned=pinned))], "pinned")
+            messages.save(connection, [(session_id, replace(chosen, pinned=pinned))], "pinned")
 
 
 def _existing(connection: Connection, session_id: str, message_id: int) -> Message:

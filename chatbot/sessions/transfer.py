@@ -11,7 +11,6 @@ from sqlalchemy import Connection
 from chatbot.errors import ChatError
 from chatbot.files import export, reports
 from chatbot.files.attachments import clean_name
-from chatbot.files.export import SessionExport
 from chatbot.files.imports import digest
 from chatbot.locales import Language
 from chatbot.records import Call, JsonObject, Session
@@ -34,13 +33,6 @@ class Transfer:
     def __init__(self, database: Database, hide_system_prompt: bool) -> None:
         self._database = database
         self._hidden = {"system_prompt"} if hide_system_prompt else set()
-
-    def read(self, session_id: str) -> SessionExport:
-        with self._database.reading() as connection:
-            parts: JsonObject = {
-                part: list(records) for part, records in _parts(connection, session_id).items()
-            }
-            return SessionExport(**self._head(sessions.get(connection, session_id)) | parts)
 
     def document(self, session_id: str) -> JsonObject:
         with self._database.reading() as connection:

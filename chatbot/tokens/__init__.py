@@ -1,1 +1,1 @@
-"""Vocabularies, chat templates, counts and prices."""
+"""Vocabularies, chat templates and counts."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from chatbot.memory.planner import PreparedRequest
 from chatbot.models.call import ToolCall, parse_arguments
 from chatbot.options import SessionOptions
-from chatbot.records import Attachment, JsonObject, Session
+from chatbot.records import Attachment, JsonObject
 from chatbot.settings import Settings
 from chatbot.tokens.counter import Counter
 from chatbot.tools.builtin import BUILT_IN, READ_FILE
@@ -26,7 +26,7 @@ class ToolRegistry:
         self._seconds = settings.tool_seconds
         self.servers = McpServers(settings, is_public, self._own)
 
-    def schemas(self, session: Session, files: Sequence[Attachment]) -> tuple[JsonObject, ...]:
+    def schemas(self, files: Sequence[Attachment]) -> tuple[JsonObject, ...]:
         with_files = any(file.by_tool for file in files)
         return tuple(tool.schema for tool in self._own.values() if with_files or tool is not READ_FILE)
 

@@ -1,1 +1,1 @@
-"""The page and the HTTP API: the only Gradio imports."""
+"""The page: its layout, actions, views, templates, scripts and styles."""

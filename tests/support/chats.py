@@ -3,9 +3,11 @@
 import asyncio
 import threading
 
+from chatbot.files.export import PARTS, SessionExport
 from chatbot.records import Visitor
 from chatbot.service import Service
 from chatbot.settings import load_settings
+from chatbot.store import sessions, transfer
 from tests.support.apps import new_id
 
 
@@ -113,7 +115,12 @@ class Chat:
 
     @property
     def whole(self):
-        return self.service._transfer.read(self.id)
+        with self.service._database.reading() as connection:
+            session = sessions.get(connection, self.id)
+            parts = {part: list(transfer.records(connection, self.id, kind)) for part, kind in PARTS.items()}
+        return SessionExport(
+            session.title, session.options, created=session.created, updated=session.updated, **parts
+        )
 
     def _follow(self, frames):
         seen = self.frames = []

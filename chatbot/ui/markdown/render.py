@@ -140,9 +140,8 @@ def _tag(token: Token) -> str:
 def _table_tag(token: Token) -> str:
     if token.nesting < 0:
         return "</table></div>"
-    direction = (
-        f' dir="{token.attrs.pop("dir")}"' if "dir" in token.attrs else ""
-    )  # it scrolls from that side
+    # It scrolls from that side.
+    direction = f' dir="{token.attrs.pop("dir")}"' if "dir" in token.attrs else ""
     return f'<div class="mc-table" tabindex="0"{direction}>{_tag(token)}'
 
 
