@@ -1,7 +1,6 @@
 // The message box and the buttons around it. Nothing typed leaves the box until the server has stored it.
 (() => {
-  const { act, kept, local, notify, on, post, run, state, stop, tell } = meteredChat;
-  const $ = (selector) => document.querySelector(selector);
+  const { $, act, kept, local, notify, on, post, run, state, stop, tell } = meteredChat;
   const box = gradioParts.messageBox;
   const joined = (...texts) => texts.filter(Boolean).join("\n");
   const textOf = async (id) => (await (await post("message", { id: Number(id) })).json()).text;

@@ -1,7 +1,6 @@
 // Attach, import and export.
 (() => {
-  const { act, local, notify, on, post, ready, state } = meteredChat;
-  const $ = (selector) => document.querySelector(selector);
+  const { $, act, download, local, notify, on, post, ready, state } = meteredChat;
   const create = (tag, values) => Object.assign(document.createElement(tag), values);
 
   const uploads = new Set(); // each is a session's id, and a promise of the refusals
@@ -64,12 +63,7 @@
     else act("redraw");
   }
 
-  async function save(response) {
-    const name = decodeURIComponent(response.headers.get("Content-Disposition").split("''")[1]);
-    const link = create("a", { href: URL.createObjectURL(await response.blob()), download: name });
-    link.click();
-    setTimeout(URL.revokeObjectURL, 60_000, link.href);
-  }
+  const save = (response) => download(response, decodeURIComponent(response.headers.get("Content-Disposition").split("''")[1]));
 
   function dialog() {
     if (!$("#file-view")) {

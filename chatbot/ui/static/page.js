@@ -83,6 +83,12 @@ window.meteredChat = (() => {
     return (await response?.json().catch(() => null))?.detail ?? state.offline;
   }
 
+  async function download(response, name) {
+    const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(await response.blob()), download: name });
+    link.click();
+    setTimeout(URL.revokeObjectURL, 60_000, link.href);
+  }
+
   // A notice of our own, for what the server could not draw. The next action removes it.
   function notify(sentence, kind = "mc-notice") {
     $("#file-notice")?.remove();
@@ -145,11 +151,14 @@ window.meteredChat = (() => {
   }
 
   return {
+    $,
     act,
     catchUp,
+    download,
     kept,
     notify,
     post,
+    randomId,
     ready,
     run,
     tell,

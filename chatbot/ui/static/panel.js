@@ -2,8 +2,7 @@
 // A form with `data-each` saves each field as it changes, and one with `data-live` is sent as it is typed in.
 (() => {
   const LIVE_DELAY = 250;
-  const { act, kept, local, on, state, tell } = meteredChat;
-  const $ = (selector) => document.querySelector(selector);
+  const { $, act, kept, local, on, state, tell } = meteredChat;
 
   const unsaved = kept.get("unsaved") ?? {};
   const isText = (field) => field.matches("textarea, input:not([type]), input[type=text], input[type=url]");

@@ -72,8 +72,7 @@
 
   // The open chat belongs to whoever was here before.
   function startAfresh() {
-    const digits = Array.from(crypto.getRandomValues(new Uint8Array(32)), (byte) => (byte % 16).toString(16));
-    meteredChat.kept.set("place", { session: (fresh = digits.join("")) });
+    meteredChat.kept.set("place", { session: (fresh = meteredChat.randomId()) });
   }
 
   function becomeSomeoneElse(link) {
