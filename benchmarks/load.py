@@ -112,6 +112,7 @@ async def _level(run: Run, table: Table, way: str, count: int) -> bool:
     async def arrive(site: Site, number: int) -> Caller | PeerTab:
         async with arriving:
             said = Writer(number).history(TURNS)
+            await run.model.expect(said)
             visitor = PEERS[way](site, said) if way in PEERS else (Caller if way == "api" else Tab)(site)
             if isinstance(visitor, Caller):
                 await visitor.api("import_history", said)

@@ -1,6 +1,7 @@
 """The stand-in model, in a process of its own. The last word of a question orders its reply."""
 
 import asyncio
+import gc
 import itertools
 import json
 import re
@@ -11,7 +12,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import aiohttp
 import httpx
+import uvloop
 from aiohttp import web
 
 from benchmarks.texts import Writer
@@ -88,6 +91,11 @@ class Model:
         """`summary_seconds` is how long a summary takes, and `listed` is how many models it has."""
         httpx.post(f"{self.origin}/set", json=fields, trust_env=False).raise_for_status()
 
+    async def expect(self, said: list[dict[str, str]]) -> None:
+        """Have a history counted now, so that a crowd's different ones cost no more than a peer's one."""
+        async with aiohttp.request("POST", f"{self.origin}/expect", json=said, raise_for_status=True):
+            pass
+
     def calls(self) -> list[dict[str, Any]]:
         """The stand-in's own record. A summary's `tag` is that of a question in it, if any."""
         return httpx.get(f"{self.origin}/calls", trust_env=False, timeout=60).json()
@@ -97,6 +105,8 @@ class Model:
 
 
 class _Server(StandIn):
+    new_loop = staticmethod(uvloop.new_event_loop)  # it takes its processor time from the app's machine
+
     def __init__(self) -> None:
         super().__init__()
         self.responder = self._answer
@@ -107,7 +117,16 @@ class _Server(StandIn):
         self._recall_header = say("recall.header", "en")
 
     def routes(self) -> list[web.RouteDef]:
-        return [*super().routes(), web.get("/calls", self._calls), web.post("/set", self._take)]
+        own = [
+            web.get("/calls", self._calls),
+            web.post("/set", self._take),
+            web.post("/expect", self._expect),
+        ]
+        return [*super().routes(), *own]
+
+    async def _expect(self, request: web.Request) -> web.Response:
+        rules.count_input(await request.json())
+        return web.Response()
 
     async def _take(self, request: web.Request) -> web.Response:
         self._set |= await request.json()
@@ -162,5 +181,6 @@ class _Server(StandIn):
 
 if __name__ == "__main__":
     with _Server() as server:
+        gc.disable()  # it keeps every request, and walking them all would pause every stream
         print(server.port, flush=True)
         threading.Event().wait()

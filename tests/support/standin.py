@@ -47,6 +47,8 @@ class Record:
 
 
 class StandIn:
+    new_loop = staticmethod(asyncio.new_event_loop)
+
     def __init__(self, window=None, key=None, port=0):
         self.window = window
         self.key = key
@@ -87,7 +89,7 @@ class StandIn:
         app = web.Application(client_max_size=256 << 20)
         app.add_routes(self.routes())
         self._runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.01)
-        self._loop = asyncio.new_event_loop()
+        self._loop = self.new_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="stand-in", daemon=True)
         self._thread.start()
         asyncio.run_coroutine_threadsafe(self._listen(), self._loop).result()
