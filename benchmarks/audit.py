@@ -130,7 +130,7 @@ def _balance(
     if snapshot["total_tokens"] != sum(row["input_tokens"] + row["output_tokens"] for row in rows):
         faults["total"].append(snapshot["total_tokens"])
 
-    def take(call: Row, billed: bool = False, **wanted: object) -> Row | None:
+    def take(call: Row, billed: bool = False, **wanted: object) -> bool:
         """Of the rows that fit, the nearest in its count, which is an estimate for images and tools."""
         fitting = [
             row
@@ -139,19 +139,16 @@ def _balance(
             and (row["source"] == "billed", row["purpose"] == "summary") == (billed, call["summary"])
             and row["model"].partition("@")[0] == call["model"]
         ]
-        if row := min(
-            fitting, key=lambda row: abs(row["counted_input"] - call["input_tokens"]), default=None
-        ):
-            rows.remove(row)
-        return row
+        if fitting:
+            rows.remove(min(fitting, key=lambda row: abs(row["counted_input"] - call["input_tokens"])))
+        return bool(fitting)
 
     def overtaken(call: Row, events: list[float], status: str) -> bool:
         events = [event for event in events if diary.overtook(event, session_id, call["started"])]
-        if found := events and take(call, status=status):
-            print("EXCUSED", status, events, call, found, diary.killed, diary.restarted, file=sys.stderr)
+        if found := bool(events) and take(call, status=status):
             diary.done[f"Completed, but counted as {status}: the app had not read the end"] += 1
             diary.gaps.append(min(abs(call["ended"] - event) for event in events))
-        return bool(found)
+        return found
 
     unpaired = []
     for call in calls:

@@ -25,7 +25,7 @@ from chatbot.server.terminal import limits_text
 from chatbot.server.tuning import tune, warm_up
 from chatbot.service import Service
 from chatbot.settings import Settings
-from chatbot.ui.gradio_internals import PlainBlocks, in_hosted_notebook
+from chatbot.ui.gradio_internals import PlainBlocks, in_hosted_notebook, skip_costly_extras
 from chatbot.ui.head import page_head
 from chatbot.ui.page import lay_out
 from chatbot.ui.theme import theme
@@ -40,6 +40,7 @@ FAREWELL_SECONDS = 0.5  # for the last frame of a turn that was cut short to rea
 class ChatApp(PlainBlocks):
     def __init__(self, settings: Settings) -> None:
         tune()
+        skip_costly_extras()
         # Otherwise the server takes any X-Forwarded-For from loopback at its word; `Proxies` decides that.
         os.environ.setdefault("FORWARDED_ALLOW_IPS", "")
         super().__init__(title="Metered Chat", analytics_enabled=False, fill_width=True)

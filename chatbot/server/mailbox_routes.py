@@ -1,19 +1,33 @@
-"""The routes at which a queued call's answer is collected or given up. They take the place of Gradio's."""
+"""The routes at which a call is queued, and its answer collected or given up. They replace Gradio's."""
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from chatbot.errors import ChatError
 from chatbot.locales import Language, say
 from chatbot.server.checks import fields, plain_route
 from chatbot.server.mailboxes import Mailboxes
 from chatbot.service import Service
-from chatbot.ui.gradio_internals import CANCEL_PATH, PLAIN_PATHS, STREAM_PATH, StreamFormat
+from chatbot.ui.gradio_internals import (
+    CANCEL_PATH,
+    JOIN_PATH,
+    PLAIN_PATHS,
+    STREAM_PATH,
+    StreamFormat,
+    join_queue,
+)
 
 STREAM = "text/event-stream"
 
 
 def mailbox_routes(service: Service, answers: Mailboxes) -> list[Route]:
+    async def join(request: Request, language: Language) -> Response:
+        # Another site's page may post any other type without the browser asking us first.
+        if not request.headers.get("content-type", "").lower().startswith("application/json"):
+            raise ChatError("service.bad_request")
+        return await join_queue(request, await fields(request, session_hash=str))
+
     async def collect(request: Request, language: Language) -> Response:
         call_id = request.path_params.get("event_id")
         framing = StreamFormat(plain=call_id is not None)
@@ -33,4 +47,4 @@ def mailbox_routes(service: Service, answers: Mailboxes) -> list[Route]:
         return JSONResponse({"success": True})
 
     collecting = [plain_route(path, collect, "GET") for path in (STREAM_PATH, *PLAIN_PATHS)]
-    return [*collecting, plain_route(CANCEL_PATH, cancel)]
+    return [plain_route(JOIN_PATH, join), *collecting, plain_route(CANCEL_PATH, cancel)]

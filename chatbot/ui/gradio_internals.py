@@ -3,10 +3,13 @@
 tests/ui/test_gradio_internals.py fails when an upgrade breaks any of them.
 """
 
+import asyncio
 import inspect
 import os
 import re
 import sys
+import time
+from contextvars import Context
 from dataclasses import dataclass
 from enum import Enum
 from importlib.util import find_spec
@@ -15,6 +18,7 @@ from typing import Any, Protocol
 
 import gradio as gr
 from gradio import utils
+from gradio.data_classes import PredictBodyInternal
 from gradio.helpers import special_args
 from gradio.queueing import Event, Queue
 from gradio.routes import ORJSONResponse
@@ -24,9 +28,11 @@ from gradio.server_messages import (
     ProcessCompletedMessage,
     UnexpectedErrorMessage,
 )
+from pydantic import ValidationError
 from starlette.requests import Request
+from starlette.responses import JSONResponse
 
-from chatbot.errors import SetupError
+from chatbot.errors import ChatError, SetupError
 
 LATEX_MARKER = "%%%LATEX"  # what the Chatbot puts in the place of a formula while it parses Markdown
 # Gradio also serves files, relays URLs, takes uploads and shares component values. None of that is listed.
@@ -37,10 +43,11 @@ CALLED_ROUTES = re.compile(
     r"/config/?|/gradio_api/(info/?|openapi\.json|queue/(join|data)|call/[\w/-]+|heartbeat/[\w-]+"
     r"|cancel|reset/?|user/?|login_check/?)"
 )
-STREAM_PATH, CANCEL_PATH = "/gradio_api/queue/data", "/gradio_api/cancel"
+JOIN_PATH, STREAM_PATH, CANCEL_PATH = "/gradio_api/queue/join", "/gradio_api/queue/data", "/gradio_api/cancel"
 PLAIN_PATHS = ("/gradio_api/call/{api_name}/{event_id}", "/gradio_api/call/v2/{api_name}/{event_id}")
 MAX_KEY_CHARS = 100
 PLAIN_BACKLOG = 200
+IDLE_SECONDS = 0.5  # Gradio's own loops are left with only the app's end to notice
 
 
 class Outbox(Protocol):
@@ -72,7 +79,7 @@ class StreamFormat:
 
     @classmethod
     def of(cls, request: Request) -> "StreamFormat":
-        return cls(plain=not request.scope["path"].endswith("/queue/join"))
+        return cls(plain=not request.scope["path"].endswith(JOIN_PATH))
 
     def frame(self, message: Any) -> bytes:
         """Empty for what the plain stream leaves out."""
@@ -113,13 +120,26 @@ class OutboxQueue(Queue):
     async def push(self, body: Any, request: Any, username: str | None) -> Any:
         if len(body.session_hash or "") > MAX_KEY_CHARS:
             return False, "The session hash is too long.", "error"
+        if self.stopped or len(self._asyncio_tasks) >= (self.max_size or 0):
+            return False, "The app is too busy, or is closing.", "queue_full"
+        self.set_server_app(request.app)  # a call can come before `launch` has done so
         self.outbox.admit(request)
         queued, call_id, state = await super().push(body, request, username)
         if queued:
             self.pending_messages_per_session.pop(body.session_hash, None)
             self.pending_event_ids_session.pop(body.session_hash, None)
             self.outbox.begin(body.session_hash, str(call_id), request)
+            self._start(self.event_ids_to_events[str(call_id)])
         return queued, call_id, state
+
+    def _start(self, event: Event) -> None:
+        """At once. Gradio's own loop would find it by looking a thousand times a second."""
+        self.event_queue_per_concurrency_id[event.concurrency_id].queue.remove(event)
+        task = asyncio.create_task(
+            self.process_events([event], False, time.time(), event.fn), context=Context()
+        )
+        self._asyncio_tasks.add(task)
+        task.add_done_callback(self._asyncio_tasks.discard)
 
     def broadcast_estimations(self, concurrency_id: str, after: int | None = None) -> None:
         """A call starts at once, so it has no place in a line to be told."""
@@ -170,6 +190,7 @@ class PlainBlocks(gr.Blocks):
         self.queue(api_open=False, max_size=most, default_concurrency_limit=None)
         self._queue.__class__ = OutboxQueue  # `queue` makes it, with no way to name a class
         self._queue.outbox = outbox  # type: ignore[attr-defined]
+        self._queue.sleep_when_free = self._queue.progress_update_sleep_when_free = IDLE_SECONDS
 
     def keep_no_deep_links(self) -> None:
         """Once launched. For them, each new tab or API caller would get a copy of each component's config."""
@@ -214,6 +235,21 @@ class PlainBlocks(gr.Blocks):
             return await super().postprocess_data(block_fn, predictions, state)
         values = [predictions] if len(block_fn.outputs) == 1 else predictions
         return [None if isinstance(value, Enum) else value for value in values]  # the end of a stream
+
+
+async def join_queue(request: Request, given: dict[str, Any]) -> JSONResponse:
+    """As Gradio's own route does it, less a thread hop and FastAPI's work on its arguments."""
+    app = request.app
+    try:
+        body = PredictBodyInternal.model_validate(given | {"request": request})
+    except ValidationError:
+        raise ChatError("service.bad_request") from None
+    queued, said, state = await app.get_blocks()._queue.push(
+        body, request, await app.get_current_user(request)
+    )
+    if queued:
+        return JSONResponse({"event_id": said})
+    return JSONResponse({"detail": said}, 503 if state == "queue_full" else 400)
 
 
 async def is_signed_in(request: Request) -> bool:

@@ -1,12 +1,17 @@
 """Each thing that we assume of Gradio's internals. If an upgrade breaks one, mend `ui/gradio_internals.*`."""
 
 import inspect
+import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import gradio as gr
+import httpx
 import pytest
 from gradio import utils
+from gradio.queueing import Queue
 from gradio.routes import App as GradioApp
 from gradio.state_holder import StateHolder
 
@@ -53,6 +58,49 @@ def test_names_that_we_reach_for_are_still_there():
     assert (utils.colab_check(), utils.is_hosted_notebook()) == (False, False)
     source = (GRADIO / "queueing.py").read_text(encoding="utf-8")
     assert "GRADIO_ANALYTICS_MAX_EVENTS" in source and "GRADIO_ANALYTICS_CACHE_FREQUENCY" in source
+
+
+def test_the_queue_still_rests_as_long_as_we_say():
+    assert "self.sleep_when_free" in inspect.getsource(Queue.start_processing)
+    assert "self.progress_update_sleep_when_free" in inspect.getsource(Queue.start_progress_updates)
+
+
+@pytest.mark.slow
+def test_gradio_still_loads_without_its_extras():
+    script = """
+import ast, sys
+from chatbot.ui.gradio_loading import load_gradio
+parse, parsed = ast.parse, []
+ast.parse = lambda source, *rest, **named: parsed.append(source) or parse(source, *rest, **named)
+load_gradio()
+import gradio
+print(gradio.Textbox(label="a").label, "mcp" in sys.modules, any("class Textbox" in str(e) for e in parsed))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
+        "a",
+        "False",
+        "False",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "status"),
+    [
+        ("application/json", {"data": [], "session_hash": "a"}, 200),
+        ("text/plain", {"data": [], "session_hash": "a"}, 400),  # which another site's page could send
+        ("application/json", {"data": []}, 400),
+        ("application/json", {"data": 1, "session_hash": "a"}, 400),
+    ],
+)
+def test_only_a_sound_call_in_json_joins_the_queue(app, kind, body, status):
+    events = httpx.get(f"{app.url}/config", trust_env=False).json()["dependencies"]
+    body = json.dumps(
+        body | {"fn_index": next(each["id"] for each in events if each["api_name"] == "models")}
+    )
+    url = app.url + gradio_internals.JOIN_PATH
+    assert (
+        httpx.post(url, content=body, headers={"Content-Type": kind}, trust_env=False).status_code == status
+    )
 
 
 def test_a_session_still_copies_no_config():
