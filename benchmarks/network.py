@@ -18,6 +18,7 @@ from tests.support.relays import Distant, Secured
 
 ROUND_TRIP = 0.08
 IDLE_MINUTES = 2
+KEPT_SECONDS = 75  # nginx's default for an idle connection
 KEY_SECONDS = 0.06, 0.26
 TOKENS, RATE = 20, 100
 FIRST, OPENED = "First token, ms", "Connections opened for the send, or just after"
@@ -28,15 +29,15 @@ async def measure(run: Run) -> list[Table]:
     table = Table(
         "Over a network",
         f"The stand-in is behind TLS 1.3 and a relay that makes a round trip take {ROUND_TRIP * 1000:g} ms, "
-        "the TCP handshake's included. It never closes an idle connection. A visitor in Chromium has one "
-        f"turn, is idle for {minutes:g} minutes or a little more, then types a short question at about six "
-        f"keys a second and presses Enter. The median of {copies} processes of each app, which all idle "
-        "side by side and then take turns.",
+        f"the TCP handshake's included. It closes a connection after {KEPT_SECONDS} idle seconds. A visitor "
+        f"in Chromium has one turn, is idle for {minutes:g} minutes or a little more, then types a short "
+        f"question at about six keys a second and presses Enter. The median of {copies} processes of each "
+        "app, which all idle side by side and then take turns.",
     )
     async with AsyncExitStack() as stack:
         authority, roots = trustme.CA(), Path(stack.enter_context(tempfile.TemporaryDirectory()), "roots.pem")
         authority.cert_pem.write_to_path(roots)
-        secured = stack.enter_context(Secured(run.model.port, authority))
+        secured = stack.enter_context(Secured(run.model.port, authority, idle_seconds=KEPT_SECONDS))
         far = copy(run.model)
         distant = stack.enter_context(Distant(secured.port, ROUND_TRIP))
         far.origin = f"https://127.0.0.1:{distant.port}"

@@ -58,6 +58,10 @@ class Route:
                     host, pool = super().build_connection_pool_key_attributes(*given, **named)
                     return host, pool | {"ssl_context": tls}
 
+                def proxy_manager_for(self, proxy: str, **named: Any) -> Any:
+                    secured = {"proxy_ssl_context": tls} if proxy.startswith("https:") else {}
+                    return super().proxy_manager_for(proxy, **named | secured)
+
             session.mount("https://", Adapter())
         return session
 

@@ -92,6 +92,13 @@ class TestEveryClient:
         assert answered(opened(chats, local(secured), provider))
         assert server.requests[0].body["model"] == ("big" if provider == "openai" else "qwen-plus")
 
+    def test_a_proxy_may_itself_be_behind_tls(self, chats, proxy, authority, start, monkeypatch, provider):
+        monkeypatch.setenv(
+            "HTTPS_PROXY", f"https://{LOGIN}@127.0.0.1:{start(Secured(proxy.port, authority)).port}"
+        )
+        assert answered(opened(chats, f"https://{FAR}", provider))
+        assert proxy.asked and b"Bearer" not in proxy.received
+
     def test_a_proxy_carries_everything_and_reads_nothing(self, chats, proxy, server, provider):
         assert answered(opened(chats, f"https://{FAR}", provider))
         assert {head.split()[1] for head in proxy.asked} == {f"{FAR}:443"}

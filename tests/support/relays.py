@@ -15,6 +15,7 @@ class Relay:
     """`opened` counts its connections, and `received` has all that clients sent through it."""
 
     tls = None
+    idle_seconds = None  # after which it closes a connection whose client says nothing
 
     def __init__(self, target):
         self.opened = 0
@@ -74,11 +75,11 @@ class Relay:
             self._clients.discard(task)
 
     async def _carry(self, reader, writer, accepted, outward):
-        on_the_way = asyncio.Queue()
+        on_the_way, patience = asyncio.Queue(), self.idle_seconds if outward else None
 
         async def take():
             with suppress(OSError):
-                while data := await reader.read(1 << 16):
+                while data := await asyncio.wait_for(reader.read(1 << 16), patience):
                     self.received += data if outward else b""
                     on_the_way.put_nowait((self._due(accepted, outward), data))
             on_the_way.put_nowait((self._due(accepted, outward), b""))
@@ -97,8 +98,9 @@ class Relay:
 class Secured(Relay):
     """TLS, with a certificate for `name` from `authority`."""
 
-    def __init__(self, target, authority: trustme.CA, name="127.0.0.1"):
+    def __init__(self, target, authority: trustme.CA, name="127.0.0.1", idle_seconds=None):
         super().__init__(target)
+        self.idle_seconds = idle_seconds
         self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         authority.issue_cert(name).configure_cert(self.tls)
 
