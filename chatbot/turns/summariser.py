@@ -98,7 +98,7 @@ class Summariser:
         self, prompt: PromptInput, tokens: int, previous: str, replaced: int, with_tools: bool = False
     ) -> str:
         request, counter = self._request, self._config.counter
-        config = self._config if with_tools else replace(self._config, tools_on=False)
+        config = self._config if with_tools else replace(self._config, tools_on=False, server_schemas=())
         # A summary must not use up the budget that the waiting question needs for its answer.
         spare = request.prompt.tokens + config.summary_tokens if request.history.asking else 0
         choice = "none" if config.tools else None

@@ -12,6 +12,7 @@ from chatbot.tools.mcp import servers
 from chatbot.ui.actions.registry import LOADERS, Visit
 from chatbot.ui.tab import Tab
 from chatbot.ui.views.templates import render
+from tests.support.chats import words
 from tests.support.standin import Reply
 from tests.support.tools import COMMAND, calling, listing, result
 
@@ -52,3 +53,13 @@ def test_a_switch_is_priced_exactly_and_holds_up_no_other_page(chats, tmp_path):
     now = replace(now, config=replace(now.config, counter=RemoteCounter(TemplateRule(), "remote", count)))
     html, event_loop = chats.wait(draw())
     assert 'data-tokens="100"' in html and event_loop not in askers
+
+
+def test_a_transcript_for_a_summary_goes_without_any_server_s_tools(chats, server, tmp_path):
+    chat = chats(tools=True, mcp=listing(tmp_path, box=COMMAND))
+    chat.fill([(words(100), words(100, "ipsum"))] * 10)
+    server.script(Reply(""), Reply("THE GIST"))  # after a failure, the chat is sent as a transcript
+    chat.compact()
+    assert chat.compact().error is None
+    assert [bool(record.body.get("tools")) for record in server.requests] == [True, False]
+    assert chat.now.calls[-1].counted_input == server.requests[-1].input_tokens
