@@ -46,8 +46,10 @@ def create_app(model: str | None = None) -> "ChatApp":
         print("Metered Chat does not reload itself; restart it to see a change.", flush=True)
     try:
         settings = load_settings(model=model)  # before Gradio loads, so that a wrong value is told at once
+        from chatbot.server.tuning import tune
         from chatbot.ui.gradio_loading import load_gradio
 
+        tune()
         load_gradio()
         from chatbot.server.app import ChatApp
 

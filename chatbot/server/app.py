@@ -22,7 +22,7 @@ from chatbot.server.mailboxes import Mailboxes
 from chatbot.server.resource_limits import ResourceLimits
 from chatbot.server.routes import all_routes
 from chatbot.server.terminal import limits_text
-from chatbot.server.tuning import tune, warm_up
+from chatbot.server.tuning import warm_up
 from chatbot.service import Service
 from chatbot.settings import Settings
 from chatbot.ui.gradio_internals import PlainBlocks, in_hosted_notebook, skip_costly_extras
@@ -39,7 +39,6 @@ FAREWELL_SECONDS = 0.5  # for the last frame of a turn that was cut short to rea
 
 class ChatApp(PlainBlocks):
     def __init__(self, settings: Settings) -> None:
-        tune()
         skip_costly_extras()
         # Otherwise the server takes any X-Forwarded-For from loopback at its word; `Proxies` decides that.
         os.environ.setdefault("FORWARDED_ALLOW_IPS", "")
