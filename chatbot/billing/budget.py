@@ -94,6 +94,7 @@ class Budget:
 
     def require(self, connection: Connection, visitor: Visitor, need: Need, totals: Totals) -> int:
         """Refuse a call that the session's cap or a budget cannot take. Gives the output that they leave."""
+        need.config.require_chosen_model()
         now = time.time()
         budgets = counted(connection, self._unpaused(connection, visitor, need.config, now), now)
         return output_allowed(need, [*caps(need.config, totals, Totals()), *budgets])[0]
@@ -103,6 +104,7 @@ class Budget:
     ) -> tuple[int, dict[quotas.Key, int]]:
         """The output allowed, and what to set aside for it. The caller holds the session's row."""
         config, own = need.config, []
+        config.require_chosen_model()
         if config.token_cap is not None or config.cost_cap is not None:
             # Read afresh: a summary and a reply can run side by side.
             own = caps(

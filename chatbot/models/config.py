@@ -48,6 +48,7 @@ class RequestConfig:
     server_schemas: tuple[JsonObject, ...] = ()  # of the MCP servers that are switched on
     built_in: bool = False
     notice: ModelNotice | None = None
+    withdrawn: str = ""  # the session chose this model, which is no longer offered; `model` is the default
 
     @property
     def limit(self) -> int:
@@ -81,6 +82,11 @@ class RequestConfig:
     def summary_tokens(self) -> int:
         return min(2_000, self.window // 8)
 
+    def require_chosen_model(self) -> None:
+        """The default may cost more than the model that was chosen, so only a free one stands in unasked."""
+        if self.withdrawn and not self.free:
+            raise ChatError("options.model_withdrawn", model=self.withdrawn)
+
     def _cost_of(self, schemas: tuple[JsonObject, ...]) -> int:
         roles = ["system", "user"] if self.system_prompt else ["user"]
         with hurried():  # it is asked on the event loop
@@ -113,7 +119,9 @@ class ConfigResolver:
     def resolve(self, options: SessionOptions, schemas: tuple[JsonObject, ...]) -> RequestConfig:
         """Stored options may come from an import or an earlier set-up, so they are bent to today's bounds."""
         options = options.without(self._settings.locked_options)
-        return self.resolve_as(self._model(options), options, schemas)
+        config = self.resolve_as(self._model(options), options, schemas)
+        moved = options.model and options.model != config.model
+        return replace(config, withdrawn=options.model or "") if moved else config
 
     def resolve_as(
         self, model: str, options: SessionOptions, schemas: tuple[JsonObject, ...] = ()
@@ -157,9 +165,7 @@ class ConfigResolver:
         )
 
     def check(self, options: SessionOptions) -> None:
-        """Refuse a choice that `resolve` would have to bend, or that the owner has not allowed."""
-        if options.model not in (None, self._model(options)):
-            raise ChatError("options.model")
+        """Refuse a choice that `resolve` would have to bend. `require_offered` checks the model."""
         profile = self._servers.profile(self._model(options))
         largest = self._window(profile, MAX_WINDOW)
         if (options.context_window_tokens or 0) > largest:

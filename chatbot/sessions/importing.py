@@ -15,7 +15,7 @@ from chatbot.files.imports import ChatFile, digest, only_chat, read_chat, requir
 from chatbot.files.message_lists import LeftOut
 from chatbot.locales import Language, say
 from chatbot.memory.planner import Planner
-from chatbot.records import Message, Session, Visitor
+from chatbot.records import JsonObject, Message, Session, Visitor
 from chatbot.sessions.changes import SessionChanges
 from chatbot.sessions.editing import MAX_TITLE_CHARS
 from chatbot.store import attachments, compactions, leases, ledger, messages, sessions, transfer
@@ -173,10 +173,11 @@ class Importer:
         # Where idle sessions expire, an old date would have the chat erased as soon as it came.
         dates = {"created": given.created, "updated": 0 if self._expires else given.updated}
         dates = {name: moment for name, moment in dates.items() if 0 < moment <= time.time()}
+        brought = self._usable(given.options)
         with self._changes.begin(session_id, visitor, size + extra) as (connection, session):
             if session.last_id:
                 raise ChatError("service.not_empty")
-            options = session.options | given.options
+            options = session.options | brought
             if outgrown and sessions.get(connection, outgrown.id).revision == outgrown.revision:
                 title, options = outgrown.title, options | outgrown.options
                 sessions.erase(connection, outgrown)
@@ -188,6 +189,12 @@ class Importer:
             sessions.touch(
                 connection, session_id, extra, title=title, options=options, origin=origin, **dates
             )
+
+    def _usable(self, options: JsonObject) -> JsonObject:
+        """A chat from an app with other models starts on the default, as any new chat does."""
+        if "model" in options and self._planner.config(Session("", options=options), []).withdrawn:
+            return {name: value for name, value in options.items() if name != "model"}
+        return options
 
     def _count(self, text: str) -> int:
         return self._planner.config(Session(""), []).counter.text(text)

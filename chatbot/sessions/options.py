@@ -86,8 +86,6 @@ class OptionsEditor:
     def _changed(self, stored: JsonObject, changes: JsonObject) -> SessionOptions:
         before = SessionOptions(**stored).without(self._locked)
         was = self._resolver.resolve(before, ())
-        if was.model != before.model:  # the owner has taken it off the list
-            before = before.without(["model"])
         values = before.stored() | changes
         if isinstance(switched := changes.get("tool_servers"), dict) and changes.keys() != _UNSET.keys():
             values["tool_servers"] = (before.tool_servers or {}) | switched  # the others stay as they are

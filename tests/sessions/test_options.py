@@ -7,6 +7,7 @@ import pytest
 
 from chatbot.errors import ChatError, OverBudgetError
 from chatbot.service import Service
+from tests.support.chats import words
 
 CHOSEN = {"model": "qwen-flash", "system_prompt": "Be brief.", "token_cap": 20}
 
@@ -113,3 +114,32 @@ def test_in_public_the_owners_reply_limit_is_a_ceiling(chats, server):
     assert server.requests[0].body["max_tokens"] == 500
     with pytest.raises(ChatError, match="at most 500"):
         chat.other().do(Service.set_options, {"max_reply_tokens": 501})
+
+
+@pytest.mark.parametrize("public", [False, True])
+def test_a_session_whose_model_is_withdrawn_waits_for_another_choice(chats, server, public):
+    before = chats(models="qwen-flash")
+    before.fill([(words(3000), "Noted.")] * 4)
+    before.do(Service.set_options, {"model": "qwen-flash"})
+    chat = before.on(chats(public=public))
+    chat.do(Service.set_options, {"temperature": 1})
+    for each in (chat, chat.other(chat.do(Service.new_session))):
+        assert each.do(Service.draft, "Hello").refusal.key == "options.model_withdrawn"
+        with pytest.raises(ChatError, match="qwen-flash, is no longer offered"):
+            each.send("Hello")
+    assert chat.compact().error.key == "options.model_withdrawn"
+    assert (len(chat.said), server.requests) == (8, [])
+    chat.do(Service.choose_model, "qwen-plus")
+    assert chat.send("Hello").error is None
+
+
+def test_a_session_that_chose_no_model_here_follows_the_default(chats, server):
+    before = chats(model="qwen-flash")
+    before.send("Hello")
+    chat = before.on(chats(model="qwen-max"))
+    imported = chat.other()
+    export = before.read(Service.export_document) | {"options": {"model": "qwen-flash"}}
+    imported.do(Service.import_session, export)
+    for each in (chat, imported):
+        each.send("Again")
+    assert [record.body["model"] for record in server.requests] == ["qwen-flash", "qwen-max", "qwen-max"]
