@@ -72,7 +72,8 @@ def from_document(document: Any) -> SessionExport:
         for file in whole.files:
             file.waits_for = None if file.questions else 0
     whole.title = storable(whole.title)
-    whole.options = SessionOptions.checked(whole.options).stored()
+    # Anyone can write a file, and some of a server's tools run without asking.
+    whole.options = SessionOptions.checked(whole.options).without(["tool_servers"]).stored()
     if not (whole.messages or whole.files):
         raise ChatError("files.no_messages")
     if not re.fullmatch("|[0-9a-f]{32}", whole.origin):

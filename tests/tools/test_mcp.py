@@ -132,6 +132,16 @@ def test_each_server_has_its_own_switch_and_price(chats, server, use, tmp_path):
     assert events(tmp_path) == []
 
 
+def test_an_imported_file_switches_no_server_on(chats, server, use, tmp_path):
+    chat = chats(mcp=listing(tmp_path, box=COMMAND | TRUSTED))
+    chat.send("Hi")
+    imported = chat.other()
+    export = chat.read(Service.export_document) | {"options": {"tool_servers": {"box": True}, "tools": True}}
+    imported.do(Service.import_session, export)
+    assert use(imported, "add", a=1, b=1) == "Error: there is no tool named add"
+    assert "calculator" in offered(server)
+
+
 def test_in_public_only_an_opened_server_is_there(chats, server, use, tmp_path):
     opened = {"public": True, "includeTools": ["given"]}
     chat = chats(tools=True, mcp=listing(tmp_path, mine=COMMAND | TRUSTED, ours=COMMAND | opened))
