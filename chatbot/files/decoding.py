@@ -1,5 +1,7 @@
 """Bytes to text, the same way for every file that a visitor brings."""
 
+import re
+
 # What a visitor may choose, by Python's name and the name that people know.
 ENCODINGS = {
     "utf-8": "UTF-8",
@@ -29,12 +31,15 @@ ENCODINGS = {
 _DETECTED = ENCODINGS.keys() - {"cp1250", "cp874", "koi8-r"}
 # Valid UTF-8 gets 0.8 or more. English with a line of GBK gets up to 0.5, as Windows-1252.
 _SURE = 0.75
+# It opens a terminal's colour code. The detector would count it as a sign of a binary file.
+_COLOUR_ESCAPE = re.compile(rb"\x1b(?=\x00?\[)")
 
 
 def detect(data: bytes) -> tuple[str | None, bool]:
     """The encoding, or None for a binary file; and whether the detector is in doubt."""
     import chardet
 
+    data = _COLOUR_ESCAPE.sub(b" ", data)
     found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_DETECTED, compat_names=False)
     return found["encoding"], found["confidence"] < _SURE
 

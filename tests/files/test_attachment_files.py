@@ -82,6 +82,21 @@ def test_a_sure_reading_raises_no_doubt(data):
     assert not held(data).notes["doubtful"]
 
 
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        ("passed", "ascii"),
+        ("测试通过", "utf-8"),
+        ("测试通过", "gbk"),
+        ("甄嬛m", "utf-16"),
+        ("ok", "utf-16-le"),
+    ],
+)
+def test_a_log_with_colour_codes_is_text(word, encoding):
+    log = f"\x1b[32mINFO\x1b[0m \x1b[1;34m12:00\x1b[0m {word}\x1b[K\n" * 50
+    assert held(log.encode(encoding)).text == log
+
+
 def test_a_stray_zero_byte_is_dropped():
     assert held(b"first line\0\nsecond line\n").text == "first line\nsecond line\n"
 
