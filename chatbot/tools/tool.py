@@ -2,8 +2,12 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, get_args
 
 from chatbot.records import JsonObject
@@ -53,4 +57,26 @@ def from_langchain(given: Any) -> Tool:
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
     made = given if isinstance(given, BaseTool) else tool(given)
-    return Tool(convert_to_openai_tool(made), lambda arguments, _context, _tokens: made.ainvoke(arguments))
+    awaits = made.coroutine if hasattr(made, "coroutine") else type(made)._arun is not BaseTool._arun
+
+    def run(arguments: JsonObject, _context: ToolContext, _tokens: int) -> Awaitable[object]:
+        return made.ainvoke(arguments) if awaits else _in_own_thread(partial(made.invoke, arguments))
+
+    return Tool(convert_to_openai_tool(made), run)
+
+
+def _in_own_thread(work: Callable[[], object]) -> Awaitable[object]:
+    """A thread cannot be ended, so one that hangs must neither fill a shared pool nor hold up the exit."""
+    outcome: Future[object] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except StopIteration:  # which no awaitable can raise
+            outcome.set_exception(RuntimeError("the tool raised StopIteration"))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=[run], name="tool", daemon=True).start()
+    return asyncio.wrap_future(outcome)

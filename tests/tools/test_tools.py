@@ -1,6 +1,7 @@
 """The tool loop: calls are run, counted and bounded, and never parted from their results."""
 
 import json
+import threading
 from datetime import UTC, datetime
 from itertools import count
 
@@ -89,6 +90,25 @@ def test_every_tool_has_a_time_limit(chats, server):
     server.script(calling("hang"), Reply("Never mind."))
     assert chats(EXTRA, tools=True, tool_seconds=0.05).send("Go").answer == "Never mind."
     assert result(server) == "Error: the tool timed out: it gave no answer in 0.05 s"
+
+
+def test_blocking_tools_that_hang_hold_up_no_other(chats, server):
+    released = threading.Event()
+
+    def block() -> str:
+        """Wait to be released."""
+        return str(released.wait())
+
+    tools = [from_langchain(block), *EXTRA]
+    try:
+        most_in_a_pool = [("block", "{}")] * 32
+        server.script(Reply(tool_calls=most_in_a_pool), Reply("Never mind."))
+        assert chats(tools, tools=True, tool_seconds=0.2).send("Go").answer == "Never mind."
+        server.script(calling("dump", size=2), Reply("Done."))
+        chats(tools, tools=True, tool_seconds=20).send("Go")
+        assert result(server) == "data data"
+    finally:
+        released.set()
 
 
 def test_each_fold_has_its_own_result_when_a_server_reuses_an_id(chats, server):
