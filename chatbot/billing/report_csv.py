@@ -3,11 +3,14 @@
 import csv
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 
-from chatbot.billing.reports import KINDS, Grouping, UsageRow
+from chatbot.billing.reports import KINDS, Grouping, UsageRow, is_deleted
+from chatbot.files.imports import digest
 from chatbot.files.reports import csv_cell
 
+VISITORS_GROUPS: tuple[Grouping, ...] = ("day", "model", "session")
 _FIGURES = ("calls", "input_tokens", "output_tokens", "cost", "currency", "price")
 _MORE = ("cached_tokens", "cache_saving", "held_tokens", "held_cost")
 
@@ -38,3 +41,12 @@ def usage_sheet(by: Sequence[Grouping], rows: Sequence[UsageRow], heads: Sequenc
             cells += [tokens, None if row.cost is None else plain(cost)]
         writer.writerow([*cells, csv_cell(row.title)] if titled else cells)
     return out.getvalue().encode("utf-8-sig")
+
+
+def visitors_sheet(rows: Sequence[UsageRow]) -> bytes:
+    """A session's id would let whoever is handed the sheet into it, so its digest stands in."""
+    return usage_sheet(VISITORS_GROUPS, [replace(row, key=_without_id(*row.key)) for row in rows])
+
+
+def _without_id(day: str, model: str, session: str) -> tuple[str, ...]:
+    return day, model, session if not session or is_deleted(session) else digest([session])

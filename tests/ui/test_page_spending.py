@@ -42,7 +42,9 @@ def test_spending_covers_ones_own_chats_in_ones_own_days(browser, app, model, pa
         expect(mine.tab.locator("[data-spent=cache]")).to_contain_text("¥0.032")
         with mine.tab.expect_download() as download:
             mine.button("Download CSV").click()
-        sheet = csv.DictReader(io.StringIO(download.value.path().read_text(encoding="utf-8-sig")))
+        text = download.value.path().read_text(encoding="utf-8-sig")
+        assert mine.tab.evaluate("meteredChat.state().session") not in text  # it would open the chat
+        sheet = csv.DictReader(io.StringIO(text))
         assert {(row["day"], row["title"], row["cost"]) for row in sheet} == {
             (today, "<b>First</b>", "0.128"),
             (today, "'=Second", "0.001"),

@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from chatbot.billing.report_csv import usage_sheet
+from chatbot.billing.report_csv import VISITORS_GROUPS, visitors_sheet
 from chatbot.locales import Language
 from chatbot.records import Visitor
 from chatbot.server.checks import fields, page_route
@@ -21,8 +21,8 @@ def routes(service: Service) -> list[Route]:
         given = await fields(request, first=str, last=str, zone=str)
         days = days_of(given["first"], given["last"], given["zone"])
         async with request.state.resources.thread(request), making:
-            rows = await service.usage(("day", "model", "session"), days, visitor)
-            data = await asyncio.to_thread(usage_sheet, ("day", "model", "session"), rows)
+            rows = await service.usage(VISITORS_GROUPS, days, visitor)
+            data = await asyncio.to_thread(visitors_sheet, rows)
         request.state.claim.grow(len(data))
         return Response(data, 200, {"Cache-Control": "no-store"}, "application/octet-stream")
 
