@@ -35,6 +35,13 @@ class StaleError(ChatError):
         super().__init__("service.stale")
 
 
+class NotYoursError(ChatError):
+    """The session is someone else's."""
+
+    def __init__(self) -> None:
+        super().__init__("people.not_yours")
+
+
 class TooLongError(ChatError):
     """The request does not fit the context window."""
 

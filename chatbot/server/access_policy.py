@@ -10,6 +10,7 @@ from starlette.requests import HTTPConnection
 
 from chatbot.errors import ChatError, OverloadError, SetupError
 from chatbot.people.caller import Caller
+from chatbot.records import Visitor
 from chatbot.server.rates import Rate
 from chatbot.service import Service
 from chatbot.settings import Settings
@@ -66,6 +67,9 @@ class AccessPolicy:
         if self._service.is_invite_only():
             return NotLetInError("door.invite_only")
         return NotLetInError("door.sign_in") if self.has_password("guest") and not caller.sign_in else None
+
+    async def require_session(self, session_id: str, visitor: Visitor) -> None:
+        await self._service.require_access(session_id, visitor)
 
     def asks_password(self, caller: Caller) -> bool:
         return self.has_password("guest") and not (caller.dead_link or self._service.is_invite_only())

@@ -1,13 +1,13 @@
-"""The documented HTTP endpoints. The session id is the secret that opens a session."""
+"""The documented HTTP endpoints. A session's id opens it, unless it is an invited person's."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import gradio as gr
 
-from chatbot.errors import ChatError
+from chatbot.errors import ChatError, StoreError
 from chatbot.files.reports import iso_time
 from chatbot.locales import preferred_language
 from chatbot.records import Visitor
@@ -32,6 +32,15 @@ def _calling(session_id: object, request: gr.Request, message: object = "") -> I
 
 
 def add_endpoints(service: Service) -> None:
+    @asynccontextmanager
+    async def opening(
+        session_id: object, request: gr.Request, message: object = ""
+    ) -> AsyncIterator[tuple[str, Visitor]]:
+        """`/chat` saves this query: the transaction that stores a message checks whose session it is."""
+        with _calling(session_id, request, message) as caller:
+            await service.require_access(*caller)
+            yield caller
+
     async def summary(request: gr.Request, session_id: str, visitor: Visitor) -> dict[str, Any]:
         request.state.claim.grow(CALL_BYTES * await service.count_calls(session_id))
         async with request.state.resources.thread(request):
@@ -66,7 +75,7 @@ def add_endpoints(service: Service) -> None:
 
     async def history(session_id: str, request: gr.Request) -> list:
         """The messages of the current branch, oldest first."""
-        with _calling(session_id, request) as (checked, visitor):
+        async with opening(session_id, request) as (checked, visitor):
             async with request.state.resources.costly("history", request, checked, visitor):
                 said = await service.history(checked)
             return [
@@ -82,25 +91,27 @@ def add_endpoints(service: Service) -> None:
 
     async def snapshot(session_id: str, request: gr.Request) -> dict:
         """The context, the total and the ledger."""
-        with _calling(session_id, request) as caller:
+        async with opening(session_id, request) as caller:
             return await summary(request, *caller)
 
     async def stop(session_id: str, request: gr.Request) -> dict:
         """Stop the running turn. Gives the snapshot."""
         with _calling(session_id, request) as caller:
+            with suppress(StoreError):  # a turn that runs here can be stopped while the store is away
+                await service.require_access(*caller)
             await service.stop(caller[0])
             return await summary(request, *caller)
 
     async def preview(message: str, session_id: str, request: gr.Request) -> dict:
         """The request as it would be sent now. Calls no model and changes nothing."""
-        with _calling(session_id, request, message) as (checked, visitor):
+        async with opening(session_id, request, message) as (checked, visitor):
             async with request.state.resources.costly("preview", request, checked, visitor):
                 shown = await service.preview(checked, message)
             return {"messages": shown.messages, "input_tokens": shown.tokens, "parts": shown.parts}
 
     async def compact(session_id: str, request: gr.Request) -> dict:
         """Compact now. Gives the snapshot."""
-        with _calling(session_id, request) as caller:
+        async with opening(session_id, request) as caller:
             if states := await service.compact(*caller):
                 async for state in states:
                     if state.error:
@@ -109,7 +120,7 @@ def add_endpoints(service: Service) -> None:
 
     async def configure(options: dict, session_id: str, request: gr.Request) -> dict:
         """Set some of the session's options; null takes one back to the default. Gives the snapshot."""
-        with _calling(session_id, request) as caller:
+        async with opening(session_id, request) as caller:
             if not isinstance(options, dict):
                 raise ChatError("service.bad_request")
             await service.set_options(*caller, options)
@@ -117,20 +128,22 @@ def add_endpoints(service: Service) -> None:
 
     async def import_history(messages: list | dict | str, session_id: str, request: gr.Request) -> dict:
         """Fill an empty session from a list of messages, or from an export. Gives the snapshot."""
-        with _calling(session_id, request) as caller:
+        async with opening(session_id, request) as caller:
             await service.admit(*caller)
             await service.import_session(*caller, messages)
             return await summary(request, *caller)
 
     async def export(session_id: str, request: gr.Request) -> dict:
         """The whole session, in the form that imports back."""
-        with _calling(session_id, request) as (checked, visitor):
-            async with request.state.resources.costly("export", request, checked, visitor):
-                return await service.export_document(checked)
+        async with (
+            opening(session_id, request) as (checked, visitor),
+            request.state.resources.costly("export", request, checked, visitor),
+        ):
+            return await service.export_document(checked)
 
     async def delete(session_id: str, request: gr.Request) -> dict:
         """Erase the session. Gives the snapshot, now empty."""
-        with _calling(session_id, request) as caller:
+        async with opening(session_id, request) as caller:
             await service.delete(caller[0])
             return await summary(request, *caller)
 

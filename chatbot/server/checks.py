@@ -44,6 +44,7 @@ def page_route(name: str, handler: Handler, rate: Work | None = None) -> Route:
         visitor = request.state.caller.visitor(token)
         if rate:
             request.state.resources.count(rate, visitor)
+        await request.state.access.require_session(session_id, visitor)
         return await handler(request, session_id, visitor, language)
 
     return plain_route(f"/page/{name}", endpoint)

@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 
+from chatbot.errors import NotYoursError
 from chatbot.files.decoding import storable
 from chatbot.records import Call, Message, Session, Visitor
 from chatbot.service.base import UseCases
@@ -30,7 +31,12 @@ class SessionUseCases(UseCases):
         await self.start()
         async with aclosing(self._snapshots.watch(session_id, visitor, pages, call_pages)) as snapshots:
             async for snapshot in snapshots:
+                _require_open(snapshot.session, visitor)
                 yield snapshot
+
+    async def require_access(self, session_id: str, visitor: Visitor) -> None:
+        """Comes before any use case that takes a session's id and no visitor."""
+        _require_open(await self._database.read(sessions.get, session_id), visitor)
 
     async def snapshot(self, session_id: str, visitor: Visitor, call_pages: int = 1) -> Snapshot:
         async with aclosing(self.watch(session_id, visitor, 0, call_pages)) as snapshots:
@@ -92,3 +98,8 @@ class SessionUseCases(UseCases):
         await self._run(self._eraser.erase, session_ids, idle_since)
         for listener in self._erase_listeners:
             listener(session_ids)
+
+
+def _require_open(session: Session, visitor: Visitor) -> None:
+    if not sessions.is_open_to(session, visitor):
+        raise NotYoursError()

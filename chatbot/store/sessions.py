@@ -23,7 +23,7 @@ from sqlalchemy import (
     update,
 )
 
-from chatbot.errors import ChatError
+from chatbot.errors import NotYoursError
 from chatbot.records import INVITED, Session, Visitor
 from chatbot.store import ledger, tables
 from chatbot.store.tables import calls, columns_of, messages, sessions, values_of
@@ -62,11 +62,16 @@ def claim(connection: Connection, session_id: str, visitor: Visitor) -> Session:
         session = get(connection, session_id)
         # It spends its owner's budget, and an invite's is neither to be used by another nor to be escaped.
         if session.owner != visitor.id and INVITED in (session.owner[:1], visitor.id[:1]):
-            raise ChatError("people.not_yours")
+            raise NotYoursError()
         return session
     session = Session(session_id, visitor.id, visitor.address, revision=1, created=now, updated=now)
     connection.execute(insert(sessions), values_of(session))
     return session
+
+
+def is_open_to(session: Session, visitor: Visitor) -> bool:
+    """An invited person's session is theirs alone. Any other opens to whoever knows its id."""
+    return session.owner == visitor.id or not session.owner.startswith(INVITED)
 
 
 def listed(

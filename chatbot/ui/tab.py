@@ -19,6 +19,7 @@ class Tab:
     """The value of the page's `gr.State`."""
 
     session_id: str = ""
+    vetted: bool = False  # the id that the browser sent is known to be open to this visitor
     token: str = ""  # the visitor's
     chosen_language: Language | None = None
     language: Language = "en"

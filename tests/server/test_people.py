@@ -125,6 +125,22 @@ def test_revoking_ends_every_device_and_a_new_link_brings_the_person_back(app, o
     assert status(app, device) == 401
 
 
+def test_an_invited_persons_chat_opens_to_nobody_else_who_knows_its_id(app, owner):
+    hers, session = showing(owner.link_for("Hedy")), new_id()
+    app.call("chat", "A private matter", session, headers=hers)
+    asked = [[name] for name in ("history", "snapshot", "stop", "compact", "export", "delete")]
+    asked += [["chat", "Hi"], ["preview", "Hi"], ["configure", {}], ["import_history", []]]
+    for other in (signed_in(app), showing(owner.link_for("Joan"))):
+        for call in asked:
+            with pytest.raises(Refused, match="someone else's"):
+                app.call(*call, session, headers=other)
+        with client(app, other | {"X-Session": session, "X-Visitor": new_id()}) as http:
+            for route in ("request", "message", "export"):
+                answer = http.post(f"/page/{route}", json={"text": "", "id": 1, "form": "json"})
+                assert "someone else's" in answer.text
+    assert app.call("history", session, headers=hers)[0]["content"] == "A private matter"
+
+
 def test_a_link_to_another_device_is_no_way_round_the_password(app):
     device = arrive(app, carried(app, signed_in(app))).json()["pass"]
     assert status(app, {"X-Pass": device}) == 401

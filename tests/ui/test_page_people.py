@@ -5,10 +5,10 @@ import re
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 
-from tests.support.apps import App
+from tests.support.apps import App, new_id
 from tests.support.hub import serving as serving_page
 from tests.support.pages import PHONE, expect, serving, visiting
-from tests.support.people import Owner, command
+from tests.support.people import Owner, command, showing
 
 app, model, _ = serving(public="true", password="sesame", owner_password="only mine")
 
@@ -69,6 +69,24 @@ def test_after_sign_out_a_new_tab_does_not_open_the_last_persons_chat(app, page)
     sign_in(page)
     page.say("Someone new")
     expect(page.questions).to_have_count(1)
+
+
+def test_another_persons_page_neither_opens_nor_deletes_an_invited_persons_chat(app, page):
+    owner, session = Owner(app, "only mine"), new_id()
+    hers = showing(owner.link_for("Mary"))
+    app.call("chat", "For my eyes only", session, headers=hers)
+    expect(opened(page, owner.link_for("Sam")).badge).to_be_visible()
+    page.say("Mine")
+    for action in ("open_session", "delete"):
+        history(page)
+        expect(page.tab.locator(".mc-notice")).to_have_count(0)
+        page.tab.evaluate("([action, id]) => void meteredChat.act(action, id)", [action, session])
+        expect(page.tab.locator(".mc-notice")).to_contain_text("someone else's")
+    page.tab.evaluate("(session) => meteredChat.kept.set('place', { session })", session)
+    page.tab.reload()
+    expect(page.badge).to_be_visible()
+    expect(page.questions).to_have_count(0)
+    assert len(app.call("history", session, headers=hers)) == 2
 
 
 def test_a_history_is_carried_to_another_device(browser, app, page):

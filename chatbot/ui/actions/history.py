@@ -18,7 +18,8 @@ async def listed(visit: Visit, now: Snapshot) -> dict[str, Any]:
 
 @action
 async def open_session(visit: Visit, session_id: object) -> None:
-    visit.tab.open(session_id_of(session_id))
+    await visit.service.require_access(checked := session_id_of(session_id), visit.visitor)
+    visit.tab.open(checked)
 
 
 @action
@@ -50,7 +51,8 @@ async def ask_delete(visit: Visit, session_id: object) -> None:
 
 @panel_action
 async def delete(visit: Visit, session_id: object) -> None:
-    await visit.service.delete(checked := session_id_of(session_id))
+    await visit.service.require_access(checked := session_id_of(session_id), visit.visitor)
+    await visit.service.delete(checked)
     if checked == visit.tab.session_id:
         visit.tab.open(new_id())
     elif checked == visit.tab.cleared:

@@ -1,14 +1,15 @@
 """The actions that the page's script may name. The browser controls every value, so each is checked."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from chatbot.errors import ChatError
+from chatbot.errors import ChatError, NotYoursError, StoreError
 from chatbot.records import Visitor
 from chatbot.service import Service
 from chatbot.sessions.snapshot import Snapshot
-from chatbot.ui.tab import Tab
+from chatbot.ui.tab import Tab, new_id
 
 T = TypeVar("T")
 
@@ -93,6 +94,10 @@ async def _attempt(visit: Visit, asked: Asked) -> bool:
     try:
         if asked.action not in ACTIONS:
             raise ChatError("service.bad_request")
+        if not tab.vetted:
+            # The redraw that follows a catch-up checks too, and reports an outage only while it lasts.
+            with suppress(StoreError) if asked.action == "catch_up" else nullcontext():
+                await _vet(visit)
         await ACTIONS[asked.action](visit, asked.value)
     except ChatError as error:
         if asked.field and len(tab.refused) < MAX_REFUSED:
@@ -101,6 +106,15 @@ async def _attempt(visit: Visit, asked: Asked) -> bool:
             tab.notice, tab.notice_in_panel = error, asked.action in IN_PANEL
         return False
     return True
+
+
+async def _vet(visit: Visit) -> None:
+    """A browser may remember the session of whoever used it before."""
+    try:
+        await visit.change(visit.service.require_access)
+    except NotYoursError:
+        visit.tab.open(new_id())
+    visit.tab.vetted = True
 
 
 def as_text(value: object) -> str:
