@@ -21,6 +21,7 @@ from chatbot.records import JsonObject, Visitor
 from chatbot.service.base import UseCases
 from chatbot.sessions.connecting import Connector
 from chatbot.sessions.options import OptionsEditor
+from chatbot.tokens.images import image_tokens
 from chatbot.tokens.remote import hurried
 from chatbot.turns.diagnosis import Finding, ServerChecks
 from chatbot.turns.question import QuestionBuilder
@@ -54,6 +55,7 @@ class MessageCost:
     tokens: int
     exact: bool
     fits: bool
+    unseen: bool  # it has an image, and the model takes none
     cost: Decimal | None  # of the input
     currency: str
     free: bool
@@ -149,13 +151,16 @@ class ModelUseCases(UseCases):
         prompt, config, question = request.prompt, request.config, request.history.question
         options = SessionOptions(**request.history.session.options)
         least = (question.tokens if question else 0) + prompt.parts.get("system", 0)
+        images = image_tokens(prompt.input.images)
+        text_tokens = prompt.wanted - images * config.vision
         costs = {}
         for name in set(names) & set(self._resolver.offered()):
             profile, own = self._provider.profile(name), name == config.model
             limit = config.limit if own else self._resolver.prompt_limit(profile, options)
-            tokens = prompt.tokens if own else min(prompt.wanted, limit)
+            tokens = prompt.tokens if own else min(text_tokens + images * profile.vision, limit)
             cost = profile.price.cost(tokens, 0) if profile.price else None
             currency = profile.price.currency if profile.price else ""
             exact = own and config.exact and not hurry.guessed
-            costs[name] = MessageCost(tokens, exact, least <= limit, cost, currency, profile.free)
+            unseen = bool(question and question.images) and not profile.vision
+            costs[name] = MessageCost(tokens, exact, least <= limit, unseen, cost, currency, profile.free)
         return costs

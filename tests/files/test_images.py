@@ -132,6 +132,20 @@ def test_a_model_that_cannot_see_never_drops_an_image_silently(chat, server):
     assert chat.history[-1].notes["notices"] == [["files.unseen", {"model": BLIND, "count": 1}]]
 
 
+@pytest.mark.parametrize("current", [SEES, BLIND])
+def test_another_model_is_priced_with_the_images_that_it_would_be_sent(chats, chat, current):
+    def priced_on(model):
+        chat.do(Service.set_options, {"model": model})
+        return chats.wait(chat.service.price_on_models(chat.id, "Look", None, [SEES, BLIND]))
+
+    assert {name: cost.unseen for name, cost in priced_on(current).items()} == {SEES: False, BLIND: True}
+    priced_on(SEES)
+    chat.send("Look")
+    for name, cost in priced_on(current).items():
+        assert not cost.unseen
+        assert cost.tokens == pytest.approx(priced_on(name)[name].tokens, abs=15)
+
+
 def test_only_the_owner_fetches_an_image_and_a_delete_erases_it(chat):
     key = chat.image.notes["image"]["key"]
     chat.send("Look")

@@ -34,6 +34,8 @@ def routes(service: Service) -> list[Route]:
 
 
 def _label(priced: MessageCost, language: Language) -> str:
+    if priced.unseen:
+        return say("servers.unseen", language)
     if not priced.fits:
         return say("servers.too_long", language)
     if priced.cost is None:
