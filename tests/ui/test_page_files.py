@@ -117,6 +117,13 @@ def test_a_file_for_a_cancelled_edit_stays_out_of_a_retry(page, model):
 def test_an_image_shows_its_price_and_a_model_that_can_see_it(page, model):
     page.choose("attach", "dot.png", picture())
     expect(page.tray).to_contain_text("qwen-plus cannot see images")
+    page.priced("What colour?")
+    said = page.tab.get_by_text("qwen-plus cannot see images").filter(visible=True)
+    expect(page.warning).to_contain_text("cannot see")
+    expect(said).to_have_count(1)
+    page.box.press("Enter")
+    expect(page.notice).to_be_visible()
+    expect(said).to_have_count(1)
     page.button("Use qwen3.7-plus").click()
     expect(page.tray).to_contain_text("dot.png · ≈302 tokens · ≈¥0.0006")
     page.button("Low detail").click()

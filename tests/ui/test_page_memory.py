@@ -207,3 +207,23 @@ def test_tool_calls_show_folded_with_their_results(page, model):
     assert "2468" not in page.chat.inner_text()
     expect(page.unfold("Tool: calculator")).to_contain_text("2468")
     until(lambda: len(page.rows()) == 2)
+
+
+def test_an_opened_fold_is_read_from_its_top(page, model):
+    model.script(Reply("Done.", reasoning="A step.\n\n" * 60))
+    page.say("Think")
+    fold = page.unfold("Reasoning")
+    # The page follows its end from a resize, which comes before the second frame.
+    until(lambda: fold.bounding_box()["height"] > 1000)
+    page.tab.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    expect(fold.locator(".title")).to_be_in_viewport()
+
+
+def test_a_marker_gives_no_sizes_once_recall_has_outweighed_the_saving(page):
+    page.start_from([*FACT, *turns(2, 10)])
+    compact(page)
+    marker = page.chat.locator(".mc-marker")
+    expect(marker).to_contain_text("→")
+    page.say("What is my locker code? And Question 1, with its filler?")
+    expect(page.unfold("turns summarised")).to_contain_text("the next request was no smaller")
+    expect(marker).to_have_text("2 turns summarised")

@@ -71,6 +71,21 @@ def test_a_default_that_has_gone_is_replaced_in_one_click(browser, app):
         assert app.server.requests[-1].body["model"] == "qwen3.7-plus"
 
 
+def test_the_draft_is_priced_anew_when_its_server_is_removed(browser, server, tmp_path):
+    with Plain("house") as house, App(tmp_path, server) as app, visiting(browser, app) as page:
+        page.tab.locator("#model").click()
+        page.button("Connect a server").click()
+        page.panel.locator("select").select_option("other")
+        page.panel.locator("[name=base_url]").fill(house.url)
+        page.button("Test and save").click()
+        expect(page.tab.locator("#model")).to_have_text("house@local")
+        page.button("Connect a server").click()
+        page.priced("Hello")
+        expect(page.draft).to_contain_text("price unknown")
+        page.button("Remove").click()
+        expect(page.draft).to_contain_text("¥")
+
+
 def test_a_new_user_is_led_to_connect_and_the_form_goes_once_others_can_reach_the_app(browser, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": tmp_path / "hub"}
     with Plain("house", key=KEY) as server, App(tmp_path, **offline) as app, visiting(browser, app) as page:

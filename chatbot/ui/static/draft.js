@@ -40,8 +40,15 @@
       clearTimeout(timer);
       timer = setTimeout(count, Math.min(MAX_RETRY_DELAY, RETRY_DELAY * 2 ** failures++));
     }
+    warnOnce();
     counting = false;
     if (stale) count();
+  }
+
+  // The tray, just above the box, may be saying the same.
+  function warnOnce() {
+    const warning = $("#draft-cost .mc-warning");
+    if (warning) warning.hidden = $(".mc-tray").textContent.includes(warning.textContent);
   }
 
   function showRequest() {
@@ -52,8 +59,9 @@
   meteredChat.recount = countSoon;
   on("draft", countSoon);
   on("state", (now, before) => {
-    const keys = ["session", "revision", "language", "editing", "running"];
+    const keys = ["session", "revision", "model", "language", "editing", "running"];
     if (!now.running && keys.some((key) => now[key] !== before[key])) countSoon();
+    warnOnce();
   });
   on("panel", () => {
     if ($(".mc-request")) countSoon();

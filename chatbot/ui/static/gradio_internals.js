@@ -78,6 +78,9 @@ for (const name of ["localStorage", "sessionStorage"]) {
 // The text of the Chatbot's example that holds this element, if one does.
 window.exampleAt = (element) => element.closest("#chat .example")?.textContent.trim();
 
+// The title that opens and shuts a fold, if this element is in one.
+window.foldTitleAt = (element) => element.closest("#chat .thought-group .title");
+
 // Gradio's own elements, for the other scripts.
 window.gradioParts = {
   messageBox: () => document.querySelector("#message textarea"),

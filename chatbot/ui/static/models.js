@@ -42,7 +42,7 @@
       const { model } = await (await meteredChat.post("connect", given)).json();
       form.reset();
       said.textContent = "";
-      meteredChat.act("choose_model", model);
+      meteredChat.run("choose_model", model);
     } catch (error) {
       said.textContent = error.message;
     }

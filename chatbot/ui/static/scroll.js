@@ -37,6 +37,9 @@
     for (const name of ["wheel", "touchstart", "pointerdown", "keydown"]) {
       log.addEventListener(name, () => (anchor = null), { passive: true });
     }
+    // A fold is read from its top. While a reply runs, one is opened to watch it grow.
+    const unfolding = ({ target }) => foldTitleAt(target) && !meteredChat.state().running && (pinned = false);
+    for (const name of ["click", "keydown"]) log.addEventListener(name, unfolding, { capture: true });
   });
 
   function toNewest() {
@@ -50,7 +53,7 @@
   const { act, local, on } = meteredChat;
   on("acting", (action) => ["send", "retry", "example"].includes(action) && toNewest());
   on("state", (now, before) => now.session !== before.session && toNewest());
-  for (const action of ["open_session", "new_chat"]) local(action, async (value) => (await act(action, value)) && showChat());
+  for (const action of ["open_session", "new_chat", "choose_model"]) local(action, async (value) => (await act(action, value)) && showChat());
   local("earlier", () => {
     const first = log.querySelector("[class*=mc-turn-]");
     [pinned, anchor] = [false, first && { turn: /mc-turn-(\d+)/.exec(first.className)[1], height: heightOf(first) }];

@@ -84,8 +84,11 @@ def _marker(made: Compaction, now: Snapshot, language: Language) -> Entry:
         lines += [*_saving(made, now, language), t("mark_kept")]
         lines += [t("memory.mark_unread")] if made.unread_upto else []
     note = f'<div class="mc-note">{plain(sentences(language, lines))}</div>'
-    heading = f'<span class="mc-marker">{t(title, turns=made.turns, **sizes)}</span>'
-    return fold(heading, f"{note}\n\n{to_safe_markdown(made.summary)}")
+    heading = t(title, turns=made.turns)
+    # Sizes that grew would read as a fault without the note that explains them.
+    if made.kind != "failed" and not (made.measured and made.tokens_after >= made.tokens_before):
+        heading = t("mark_sizes", title=heading, **sizes)
+    return fold(f'<span class="mc-marker">{heading}</span>', f"{note}\n\n{to_safe_markdown(made.summary)}")
 
 
 def _saving(made: Compaction, now: Snapshot, language: Language) -> Iterator[str]:

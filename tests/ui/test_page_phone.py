@@ -1,0 +1,41 @@
+"""On a narrow screen nothing is cut off or laid over something else."""
+
+from tests.support.pages import PHONE, expect, serving, visiting
+from tests.support.people import Owner
+
+LONG = "qwen3.7-plus-2026-05-26"
+
+app, model, _ = serving(
+    public="true", model=LONG, models="qwen-plus", owner_password="mine", visitor_daily_cost="2 CNY"
+)
+
+
+def overflows(part):
+    return part.evaluate("(part) => part.scrollWidth > part.clientWidth")
+
+
+def test_a_long_model_name_leaves_the_title_whole_and_each_budget_has_a_line(browser, app, model):
+    with visiting(browser, app, viewport=PHONE, locale="zh-CN") as page:
+        assert not overflows(page.tab.locator("#top h1"))
+        for name in ("left", "left-day"):
+            line = page.tab.locator(f"[data-figure={name}]").locator("..")
+            assert line.bounding_box()["height"] < 25
+
+
+def test_choosing_a_model_leads_back_to_the_chat(browser, app, model):
+    with visiting(browser, app, viewport=PHONE) as page:
+        page.tab.locator("#model").click()
+        expect(page.tab.locator("#model")).not_to_be_in_viewport()
+        page.panel.locator(".mc-model", has_text="qwen-plus").click()
+        expect(page.tab.locator("#model")).to_have_text("qwen-plus")
+        expect(page.tab.locator("#model")).to_be_in_viewport()
+
+
+def test_the_owner_sees_what_each_model_cost_without_scrolling_sideways(browser, app, model):
+    with visiting(browser, app, viewport=PHONE) as page:
+        page.say("Hello")
+    with visiting(browser, app, load=False, viewport=PHONE) as page:
+        page.tab.goto(f"{app.url}/owner#{Owner(app, 'mine').headers['X-Pass']}")
+        table = page.tab.locator("#models .wide")
+        expect(table).to_contain_text(LONG)
+        assert not overflows(table)
