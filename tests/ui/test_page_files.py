@@ -155,3 +155,10 @@ def test_many_chats_come_in_and_go_out_in_one_file(page):
         page.button("Export all").click()
     page.choose("import", "all.json", Path(every.value.path()).read_bytes())
     expect(report).to_have_text("Chats that were here already: 2.")
+
+
+def test_a_refused_file_takes_one_line_from_the_chat(page):
+    page.allow("status of 400")
+    page.choose("attach", "empty.txt", "")
+    expect(page.notice).to_contain_text("empty.txt")
+    assert page.notice.bounding_box()["height"] < 60

@@ -227,3 +227,12 @@ def test_a_marker_gives_no_sizes_once_recall_has_outweighed_the_saving(page):
     page.say("What is my locker code? And Question 1, with its filler?")
     expect(page.unfold("turns summarised")).to_contain_text("the next request was no smaller")
     expect(marker).to_have_text("2 turns summarised")
+
+
+def test_a_tab_opens_at_its_top_however_far_the_last_was_scrolled(page):
+    page.tab.set_viewport_size({"width": 1280, "height": 520})
+    page.say("Hello")
+    page.open("memory")
+    assert page.panel.evaluate("(panel) => (panel.scrollTop = 1000, panel.scrollTop)") > 0
+    page.open("spending")
+    until(lambda: page.panel.evaluate("(panel) => panel.scrollTop") == 0)

@@ -53,6 +53,11 @@
   const { act, local, on } = meteredChat;
   on("acting", (action) => ["send", "retry", "example"].includes(action) && toNewest());
   on("state", (now, before) => now.session !== before.session && toNewest());
+  let opened; // the tabs share one scrolling element
+  on("panel", (panel, element) => {
+    if (panel !== opened) element.querySelector("[data-panel]").scrollTop = 0;
+    opened = panel;
+  });
   for (const action of ["open_session", "new_chat", "choose_model"]) local(action, async (value) => (await act(action, value)) && showChat());
   local("earlier", () => {
     const first = log.querySelector("[class*=mc-turn-]");

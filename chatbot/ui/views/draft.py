@@ -22,13 +22,14 @@ def draft_line(draft: Draft, typed: str, language: Language) -> dict[str, Any]:
     if draft.summary_input:
         key = "summary_input" if draft.compacts else "spending.summary_follows"
         warnings.insert(int(draft.compacts), text(language, key, tokens=format_tokens(draft.summary_input)))
+    if draft.growing and not typed:  # the badge follows a running reply, and the tray its compaction
+        line, warnings = "", []
     return {
         "tokens": draft.tokens,
         "recalled": draft.parts.get("recalled", 0),
         "counting": draft.counting,
         "growing": draft.growing,
-        # With nothing typed, the badge follows a running reply by itself.
-        "line": line if draft.tokens and (typed or not draft.growing) else "",
+        "line": line if draft.tokens else "",
         "caveats": sentences(language, [text(language, f"prices.{name}") for name in draft.caveats]),
         "warning": refusal.sentence(language) if refusal else sentences(language, warnings),
     }
