@@ -19,14 +19,13 @@ from pydantic import Field, InstanceOf
 
 from chatbot.models.cancellation import note_sent, start_call
 from chatbot.models.dialect import Dialect
-from chatbot.models.request_body import CallOptions, request_body, to_openai
+from chatbot.models.request_body import CallOptions, request_body
 from chatbot.models.server_errors import AT_WORK_SECONDS, Cause, ErrorReporter, Fault
 from chatbot.models.stream_parser import StreamParser
 from chatbot.models.think_tags import ThinkSplitter
 from chatbot.records import JsonObject
 
-__all__ = ["CallOptions", "Delta", "StreamingModel", "read_blocking", "to_openai"]
-
+PACE_SECONDS = 1  # between two looks at the pace
 BILL_SECONDS = 15  # the longest wait for usage, once a reply has finished
 
 # A delta, a finish reason and usage, as plain values in OpenAI's form.
@@ -73,9 +72,9 @@ class StreamingModel(BaseChatModel):
             while not call.done():
                 await self._hear(options, parser, deadline)
                 if not call.done() and (chunk := parser.take()):
-                    due = time.monotonic() + self.pace()
+                    taken = time.monotonic()
                     yield ChatGenerationChunk(message=chunk)
-                    await asyncio.wait([call], timeout=due - time.monotonic())
+                    await self._next_frame(call, taken)
             if not call.cancelled():
                 error = call.exception() or Fault(Cause.CUT_OFF, "the stream has no finish reason")
         except Fault as fault:
@@ -101,6 +100,13 @@ class StreamingModel(BaseChatModel):
     async def _send(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:
         note_sent(True)
         await self._call(messages, options, parser)
+
+    async def _next_frame(self, call: asyncio.Task[None], last: float) -> None:
+        """A long wait is cut short if the pace quickens meanwhile."""
+        while not call.done() and (left := last + self.pace() - time.monotonic()) > 0:
+            await asyncio.wait([call], timeout=min(left, PACE_SECONDS))
+            if left <= PACE_SECONDS:
+                return
 
     async def _hear(self, options: CallOptions, parser: StreamParser, deadline: float) -> None:
         """Wait for a sign of life."""

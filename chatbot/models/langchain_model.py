@@ -6,7 +6,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from pydantic import Field
 
-from chatbot.models.base import CallOptions, StreamingModel
+from chatbot.models.base import StreamingModel
+from chatbot.models.request_body import CallOptions
 from chatbot.models.server_errors import Cause, Fault, refusal
 from chatbot.models.stream_parser import StreamParser
 

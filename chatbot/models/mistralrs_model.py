@@ -13,7 +13,8 @@ from langchain_core.messages import BaseMessage
 from pydantic import Field
 
 from chatbot.errors import ChatError
-from chatbot.models.base import CallOptions, Delta, StreamingModel, read_blocking, to_openai
+from chatbot.models.base import Delta, StreamingModel, read_blocking
+from chatbot.models.request_body import CallOptions, to_openai
 from chatbot.models.server_errors import Cause, Fault, refusal
 from chatbot.models.stream_parser import StreamParser
 from chatbot.records import ChatMessage

@@ -10,7 +10,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.prompts.chat import ChatPromptTemplate, MessagesPlaceholder
 
-from chatbot.models.base import to_openai
+from chatbot.models.request_body import to_openai
 from chatbot.records import ChatMessage, Message, PromptInput
 
 _HUMAN, _AI = HumanMessage(""), AIMessage("")

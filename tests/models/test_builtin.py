@@ -17,8 +17,8 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 
 from chatbot.errors import ChatError
 from chatbot.models import download
-from chatbot.models.base import to_openai
 from chatbot.models.built_in import BUILT_IN_MODELS
+from chatbot.models.request_body import to_openai
 from chatbot.service import Service
 from tests.support import tiny_qwen
 from tests.support.apps import ROOT

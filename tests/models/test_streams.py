@@ -12,7 +12,7 @@ from itertools import pairwise
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from chatbot.models.base import CallOptions
+from chatbot.models.request_body import CallOptions
 from tests.support.providers import KEY, PROMPT, TOOL, ask, hosted, provider_with, stream, until
 from tests.support.standin import Reply, StandIn
 

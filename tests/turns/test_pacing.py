@@ -21,8 +21,19 @@ def test_frames_thin_out_with_the_crowd_and_wait_for_a_rush(monkeypatch):
     assert not pacer.rush
 
 
+def test_sends_that_come_thick_and_fast_are_a_rush_though_none_waits(monkeypatch):
+    monkeypatch.setattr(pacing, "RUSH_SECONDS", 60)
+    monkeypatch.setattr(pacing, "RUSH_TAIL_SECONDS", 60)
+    pacer = pacing.Pacer(lambda: 1)
+    for _ in range(pacing.RUSH_SENDS):
+        assert not pacer.rush
+        with pacer.sending():
+            pass
+    assert pacer.rush
+
+
 def test_in_a_rush_the_first_view_holds_the_first_word_and_the_last_is_whole(chats, server, monkeypatch):
-    monkeypatch.setattr(pacing, "RUSH_SENDS", 0)
+    monkeypatch.setattr(pacing.Pacer, "rush", True)
     monkeypatch.setattr("chatbot.sessions.snapshot.RUSH_WAIT_SECONDS", 60)
     chat, go_on = chats(), threading.Event()
     server.script(Reply("one two three", gate=(1, go_on)))
