@@ -61,7 +61,9 @@ class Diary:
         return not any(min(event, began) < moment < max(event, began) for moment in self.quiet[session_id])
 
 
-async def audit(site: Site, diary: Diary, calls: list[Row], table: Table) -> None:
+async def audit(
+    site: Site, diary: Diary, passes: dict[int, dict[str, str]], calls: list[Row], table: Table
+) -> None:
     faults: dict[str, list[object]] = {name: [] for name in CHECKS}
     unclaimed = defaultdict(list)
     for call in calls:
@@ -71,6 +73,7 @@ async def audit(site: Site, diary: Diary, calls: list[Row], table: Table) -> Non
     sessions = {}
     for session_id, owner in diary.owners.items():
         caller = Caller(site, session_id)
+        caller.headers = passes.get(owner, {})
         text = " ".join(message["content"] for message in await caller.api("history"))
         marks = [(kind, int(tag)) for kind, tag in MARK.findall(text)]
         stored.update(marks)

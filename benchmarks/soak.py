@@ -72,7 +72,7 @@ async def measure(run: Run) -> list[Table]:
         after = await _rest(server)
         diary.tool_runs = features.tool_runs(Path(folder))
         async with connected(server.url) as site:
-            await audit(site, diary, calls := run.model.calls()[earlier:], table)
+            await audit(site, diary, passes, calls := run.model.calls()[earlier:], table)
         if tracebacks := server.log.count("Traceback"):
             print(server.log[server.log.index("Traceback") :][:5000])
     table.put("Memory at rest before, MB", "count", before["memory"])
