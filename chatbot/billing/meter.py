@@ -173,7 +173,7 @@ class Meter:
         while True:
             patient = time.monotonic() < since + PATIENCE_SECONDS
             try:
-                return await self._database.write(self._open, need, account, listener, call, patient)
+                return await self._database.write_briefly(self._open, need, account, listener, call, patient)
             except ReservedError as error:
                 if error.budget.left != left:
                     left, since = error.budget.left, time.monotonic()

@@ -1,6 +1,6 @@
 """Reads what a prompt needs from the store, at a cost that does not grow with a session's length.
 
-Everything here blocks, so it runs on a worker thread.
+Everything here may block, so it runs on a worker thread unless `is_at_hand`.
 """
 
 import asyncio
@@ -26,6 +26,7 @@ from chatbot.settings import Settings
 from chatbot.store import attachments, compactions, leases, ledger, messages, sessions
 from chatbot.store.database import Database
 from chatbot.store.leases import Lease
+from chatbot.tokens.remote import RemoteCounter
 
 HISTORY_CACHE = 40_000_000  # about how many bytes
 _PAGE = 400
@@ -92,6 +93,19 @@ class Planner:
                 self._recaller.take_in_vectors(session_id)
             return await self._database.run(work, session_id, *args)
 
+    async def is_at_hand(self, session_id: str, text: str) -> bool:
+        """Whether a prompt for this text needs nothing read, recalled or asked of a server, so no thread."""
+        if not self._database.on_own_disk:
+            return False
+        cached = self._cached(await self._database.read_briefly(sessions.get, session_id), messages.END)
+        if cached is None:
+            return False
+        history, config = cached
+        if history.files or history.checkpoint or isinstance(config.counter, RemoteCounter):
+            return False
+        most = size_of(history.messages) + len(text.encode(errors="replace"))
+        return history.complete and most < config.limit // 2
+
     def config(self, session: Session, files: list[Attachment]) -> RequestConfig:
         schemas = self._tool_schemas(files)
         implied: JsonObject = {"tools": True} if any(file.by_tool for file in files) else {}
@@ -101,12 +115,8 @@ class Planner:
         """The session as it stands, or as it would if its branch ended at `upto`."""
         with self._database.reading() as connection:
             session = sessions.get(connection, session_id)
-            with self._lock:
-                key, history = self._histories.get(session_id, (None, None))
-            if history and history.session.revision == session.revision and not history.leased:
-                config = self.config(session, history.files)
-                if key == _key(session, config, upto):
-                    return replace(history, session=session), config
+            if cached := self._cached(session, upto):
+                return cached
             held = leases.of_session(connection, session_id)
             files = attachments.on_branch(connection, session_id, upto)
             if any(lease.asking for lease in held):  # what is in the tray is for the next message
@@ -211,6 +221,15 @@ class Planner:
 
     def close(self) -> None:
         self._recaller.close()
+
+    def _cached(self, session: Session, upto: int) -> tuple[History, RequestConfig] | None:
+        with self._lock:
+            key, history = self._histories.get(session.id, (None, None))
+        if history and history.session.revision == session.revision and not history.leased:
+            config = self.config(session, history.files)
+            if key == _key(session, config, upto):
+                return replace(history, session=session), config
+        return None
 
     def _read(
         self,

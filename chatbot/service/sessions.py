@@ -36,7 +36,7 @@ class SessionUseCases(UseCases):
 
     async def require_access(self, session_id: str, visitor: Visitor) -> None:
         """Comes before any use case that takes a session's id and no visitor."""
-        _require_open(await self._database.read(sessions.get, session_id), visitor)
+        _require_open(await self._database.read_briefly(sessions.get, session_id), visitor)
 
     async def snapshot(self, session_id: str, visitor: Visitor, call_pages: int = 1) -> Snapshot:
         async with aclosing(self.watch(session_id, visitor, 0, call_pages)) as snapshots:

@@ -98,7 +98,8 @@ class SnapshotReader:
         self, session_id: str, visitor: Visitor, pages: int, call_pages: int
     ) -> AsyncGenerator[Snapshot, None]:
         """The session now, then each change until no turn is running."""
-        read = partial(self._database.run, self._read, session_id, visitor, pages, call_pages)
+        read = partial(self._read, session_id, visitor, pages, call_pages)
+        run_live = self._database.run if pages or call_pages > 1 else self._database.run_briefly
         while True:
             if stream := self._turns.stream_of(session_id):
                 stored, version = None, -1
@@ -112,11 +113,11 @@ class SnapshotReader:
                             break
                         if stored is None or state.store_version > version:
                             version = state.store_version
-                            stored = await read(state)
+                            stored = await run_live(read, state)
                         # One that is already out of date would only delay the next.
                         if state is stream.state or state.phase == "compacting" or stream.freed.is_set():
                             yield stored.live(state, self._pacer.rush)
-            snapshot = await read()
+            snapshot = await self._database.run(read)
             yield replace(snapshot, error=stream.state.error) if stream else snapshot
             if not (snapshot.running or snapshot.summarising):
                 return

@@ -78,6 +78,18 @@ def sqlite_engine(url: URL, on_bucket: bool) -> Engine:
     return engine
 
 
+def impatient_engine(url: URL) -> Engine:
+    """For an event loop: it waits for no lock, and leaves checkpoints, which wait for the disk, to others."""
+    engine = sqlite_engine(url, on_bucket=False)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _record: Any) -> None:
+        connection.execute("PRAGMA busy_timeout=0")
+        connection.execute("PRAGMA wal_autocheckpoint=0")
+
+    return engine
+
+
 def _make_private(file: Path) -> None:
     """SQLite gives its other files the mode of this one."""
     if not file.exists():

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, exc
+from sqlalchemy import Connection, Engine, exc
 
 from chatbot.errors import ClosingError, DatabaseFullError, SetupError, StoreError
 from chatbot.settings import Settings
@@ -66,6 +66,8 @@ class Database:
         on_bucket = bucket is not None and Path(url.database or "").resolve().is_relative_to(bucket.resolve())
         self.on_own_disk = self._sqlite and not on_bucket  # which a Space loses when it restarts
         self._engine = sqlite_engine(url, on_bucket) if self._sqlite else server_engine(url)
+        self._impatient = connections.impatient_engine(url) if self.on_own_disk else None
+        self._closed = False
         self._begin_write = "BEGIN IMMEDIATE" if self._sqlite else None
         self._logged = ("", 0.0)
         # SQLite has one writer. Waiting in line for it beats its own sleep-and-retry.
@@ -143,6 +145,28 @@ class Database:
     async def write(self, change: Callable[..., T], *args: Any) -> T:
         return await asyncio.wrap_future(_submit(self._writers, self._write, change, args, time.monotonic()))
 
+    async def run_briefly(self, work: Callable[..., T], *args: Any) -> T:
+        """For a few small reads. From a local file they take less time than going to a thread and back."""
+        return work(*args) if await self._may_stay() else await self.run(work, *args)
+
+    async def read_briefly(self, query: Callable[..., T], *args: Any) -> T:
+        return await self.run_briefly(self._read, query, args)
+
+    async def write_briefly(self, change: Callable[..., T], *args: Any) -> T:
+        """Likewise for a few small changes, unless they would have to wait for another writer."""
+        if await self._may_stay() and self._writer and self._writer.acquire(blocking=False):
+            try:
+                with suppress(_Refused):  # the thread then waits, or meets the same fault and logs it
+                    with self._transaction(
+                        self._begin_write, quiet=True, engine=self._impatient
+                    ) as connection:
+                        result = change(connection, *args)
+                    self._locked_out = False
+                    return result
+            finally:
+                self._writer.release()
+        return await self.write(change, *args)
+
     def write_later(self, change: Callable[..., object], *args: Any) -> None:
         """For figures that can be worked out again: nobody waits, and a failure is only logged."""
         with suppress(StoreError):
@@ -159,11 +183,18 @@ class Database:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
+        self._closed = True
         self._readers.shutdown()  # first, since a reading may leave something to write
         self._writers.shutdown()
-        self._engine.dispose()
+        for engine in filter(None, (self._impatient, self._engine)):
+            engine.dispose()
         if self._spare:
             self._spare.release()
+
+    async def _may_stay(self) -> bool:
+        """On the event loop, which first serves whatever else is waiting."""
+        await asyncio.sleep(0)
+        return self.on_own_disk and not self._closed
 
     def _read(self, query: Callable[..., T], args: Any) -> T:
         with self.reading() as connection:
@@ -185,10 +216,10 @@ class Database:
 
     @contextmanager
     def _transaction(
-        self, begin: str | None, wait: float | None = None, quiet: bool = False
+        self, begin: str | None, wait: float | None = None, quiet: bool = False, engine: Engine | None = None
     ) -> Iterator[Connection]:
         try:
-            with self._engine.begin() as connection:
+            with (engine or self._engine).begin() as connection:
                 connections.set_lock_wait(connection, wait or connections.WAIT_SECONDS)
                 if begin:
                     connection.exec_driver_sql(begin)

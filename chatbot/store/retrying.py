@@ -37,7 +37,7 @@ class RetryingWriter:
         turn = asyncio.current_task()
         if turn not in self._pending:
             try:
-                await self._database.write(change, *args)
+                await self._database.write_briefly(change, *args)
                 return
             except StoreError as error:
                 self._pending[turn] = _Pending(error)

@@ -59,13 +59,7 @@ class Heartbeat:
 
     def free_dead_leases(self) -> None:
         """Close the turns of processes that have died or fallen silent. Blocks."""
-        with self._database.reading() as connection:
-            held = leases.everything(connection)
-        mine = {lease.token for lease, _ in self.held()}
-        # One of our own that no turn holds is left from a failed write, unless its end is yet to be written.
-        others = [
-            e for e in held if e.token not in mine and not (e.holder == self.holder and self._writer.behind)
-        ]
+        others = self._unheld_leases()
         dead = {holder for holder in {each.holder for each in others} - {self.holder} if _has_died(holder)}
         now = time.time()
         for lease in others:
@@ -73,13 +67,23 @@ class Heartbeat:
                 with self._database.writing() as connection:
                     leases.release(connection, lease)
 
+    def _unheld_leases(self) -> list[Lease]:
+        with self._database.reading() as connection:
+            held = leases.everything(connection)
+        mine = {lease.token for lease, _ in self.held()}
+        # One of our own that no turn holds is left from a failed write, unless its end is yet to be written.
+        return [
+            e for e in held if e.token not in mine and not (e.holder == self.holder and self._writer.behind)
+        ]
+
     async def _run(self) -> None:
         while True:
             await asyncio.sleep(BEAT_SECONDS)
             try:
                 await self._writer.flush()
                 await self._beat()
-                await self._database.run(self.free_dead_leases)
+                if await self._database.run_briefly(self._unheld_leases):
+                    await self._database.run(self.free_dead_leases)
             except StoreError:
                 # Nobody could renew a lease either, so give the others time to.
                 self._trust_from = time.time() + leases.SECONDS
@@ -88,7 +92,9 @@ class Heartbeat:
 
     async def _beat(self) -> None:
         if turns := self.held():
-            allowed = await self._database.write(_save, [(lease, stream.state) for lease, stream in turns])
+            allowed = await self._database.write_briefly(
+                _save, [(lease, stream.state) for lease, stream in turns]
+            )
             # A turn that has passed on to its summary gives up its own lease.
             passed_on = {stream for _, stream in self.summaries.values()}
             for lease, stream in turns:

@@ -22,6 +22,7 @@ from chatbot.turns.runner import Turn
 from chatbot.turns.submit import SessionChanged, accept
 
 GRACE_SECONDS = 1  # a reply is on screen a moment before its turn has ended
+BRIEF_CHARS = 5_000  # of a message that is counted and stored without a thread
 POLL_SECONDS = 0.3  # for a turn that runs in another process
 
 TurnStates = AsyncGenerator[TurnState, None]
@@ -124,17 +125,22 @@ class TurnManager:
         self, session_id: str, visitor: Visitor, text: str | None, replaces: int | None, seen: int | None
     ) -> tuple[Lease, PreparedRequest]:
         while not self._closed:
-            async with self._fair_queue.taken(visitor.address or visitor.id):
-                request, sent = await self._planner.run_for_session(
-                    self._prepare, session_id, text, replaces, as_drafted=True
-                )
+            brief = len(text or "") <= BRIEF_CHARS
+            if brief and replaces is None and await self._planner.is_at_hand(session_id, text or ""):
+                request, sent = self._prepare(session_id, text, replaces)
+            else:
+                async with self._fair_queue.taken(visitor.address or visitor.id):
+                    request, sent = await self._planner.run_for_session(
+                        self._prepare, session_id, text, replaces, as_drafted=True
+                    )
             who = payer(request.history.session, visitor)
             token, holder = uuid.uuid4().hex, self._heartbeat.holder
             lease = Lease(
                 session_id, token, holder, who.id, who.address, asking=(text, replaces) != (None, None)
             )
+            write = self._database.write_briefly if brief and replaces is None else self._database.write
             with suppress(SessionChanged):
-                await self._database.write(accept, self._budget, sent, lease, visitor, seen)
+                await write(accept, self._budget, sent, lease, visitor, seen)
                 return lease, request
         raise ClosingError()
 
