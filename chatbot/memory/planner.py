@@ -1,6 +1,6 @@
 """Reads what a prompt needs from the store, at a cost that does not grow with a session's length.
 
-Everything here may block, so it runs on a worker thread unless `is_at_hand`.
+Everything here may block, so it runs on a worker thread unless the history `is_plain`.
 """
 
 import asyncio
@@ -30,6 +30,7 @@ from chatbot.tokens.remote import RemoteCounter
 
 HISTORY_CACHE = 40_000_000  # about how many bytes
 _PAGE = 400
+_PLAIN_MESSAGES = 200
 _ATTEMPTS = 7
 _CALLS = 8
 _LEANED_ON = 8  # messages before a follow-up
@@ -93,18 +94,12 @@ class Planner:
                 self._recaller.take_in_vectors(session_id)
             return await self._database.run(work, session_id, *args)
 
-    async def is_at_hand(self, session_id: str, text: str) -> bool:
-        """Whether a prompt for this text needs nothing read, recalled or asked of a server, so no thread."""
+    async def is_at_hand(self, session_id: str, text: str = "") -> bool:
+        """Whether the history is plain and cached, so that a prompt for this text needs no thread."""
         if not self._database.on_own_disk:
             return False
         cached = self._cached(await self._database.read_briefly(sessions.get, session_id), messages.END)
-        if cached is None:
-            return False
-        history, config = cached
-        if history.files or history.checkpoint or isinstance(config.counter, RemoteCounter):
-            return False
-        most = size_of(history.messages) + len(text.encode(errors="replace"))
-        return history.complete and most < config.limit // 2
+        return cached is not None and is_plain(*cached, text)
 
     def config(self, session: Session, files: list[Attachment]) -> RequestConfig:
         schemas = self._tool_schemas(files)
@@ -293,6 +288,14 @@ class Planner:
         if stale:
             config.counter.record_all(stale)
             self._database.write_later(messages.save, [(session_id, m) for m in stale], "tokens", "counter")
+
+
+def is_plain(history: History, config: RequestConfig, text: str = "") -> bool:
+    """Even with this text it is short, has nothing to recall, and is counted without asking a server."""
+    if history.files or history.checkpoint or isinstance(config.counter, RemoteCounter):
+        return False
+    size = size_of(history.messages) + len(text.encode(errors="replace"))
+    return history.complete and size < config.limit // 2 and len(history.messages) <= _PLAIN_MESSAGES
 
 
 def _needs_recall(request: PreparedRequest) -> bool:

@@ -99,7 +99,7 @@ class SnapshotReader:
     ) -> AsyncGenerator[Snapshot, None]:
         """The session now, then each change until no turn is running."""
         read = partial(self._read, session_id, visitor, pages, call_pages)
-        run_live = self._database.run if pages or call_pages > 1 else self._database.run_briefly
+        run_small = self._database.run if pages or call_pages > 1 else self._database.run_briefly
         while True:
             if stream := self._turns.stream_of(session_id):
                 stored, version = None, -1
@@ -113,11 +113,12 @@ class SnapshotReader:
                             break
                         if stored is None or state.store_version > version:
                             version = state.store_version
-                            stored = await run_live(read, state)
+                            stored = await run_small(read, state)
                         # One that is already out of date would only delay the next.
                         if state is stream.state or state.phase == "compacting" or stream.freed.is_set():
                             yield stored.live(state, self._pacer.rush)
-            snapshot = await self._database.run(read)
+            at_hand = await self._planner.is_at_hand(session_id)
+            snapshot = await (run_small if at_hand else self._database.run)(read)
             yield replace(snapshot, error=stream.state.error) if stream else snapshot
             if not (snapshot.running or snapshot.summarising):
                 return

@@ -11,7 +11,7 @@ from chatbot.billing.meter import Account, Meter, ModelRequest
 from chatbot.errors import ChatError, ModerationError, ServerTooLongError, StoreError
 from chatbot.memory.compaction import Scope, choose_cut, is_worth_it
 from chatbot.memory.notes import prompt_notes
-from chatbot.memory.planner import Planner, PreparedRequest
+from chatbot.memory.planner import Planner, PreparedRequest, is_plain
 from chatbot.models.call import CallOutput
 from chatbot.models.cancellation import Stopped
 from chatbot.models.config import RequestConfig
@@ -208,8 +208,10 @@ class Turn:
     def _current_config(self) -> RequestConfig:
         return self._planner.config(self._request.history.session, self._request.history.files)
 
-    async def _reload(self) -> None:
-        self._request = await self._database.run(self._planner.current, self._lease.session_id)
+    async def _reload(self, ended: bool = False) -> None:
+        database, plain = self._database, is_plain(self._request.history, self._request.config)
+        run = database.run_briefly if plain and ended else database.run
+        self._request = await run(self._planner.current, self._lease.session_id)
 
     async def _reconfigure(self, **changes: object) -> None:
         config = replace(self._request.config, **changes)  # type: ignore[arg-type]
@@ -220,7 +222,7 @@ class Turn:
         try:
             await self._writer.write(self._release, error)
             with suppress(StoreError):
-                await self._reload()
+                await self._reload(ended=True)
                 # A summary behind an earlier reply may have ended meanwhile.
                 context, totals = self._request.context, self._request.history.totals
         except StoreError as fault:
