@@ -43,6 +43,8 @@ def test_the_picker_finds_prices_and_chooses_among_hundreds(browser, app):
         page.tab.locator("#model").click()
         rows = page.panel.locator(".mc-model")
         expect(rows).to_have_count(30)
+        rows.filter(has_text="maker/model-0@router").click()
+        expect(page.tab.locator("#model")).to_have_text("model-0@router")
         page.panel.locator("[name=model_search]").fill("ONE router")
         expect(rows).to_have_count(3)
         tokens = page.priced("word " * 1000)

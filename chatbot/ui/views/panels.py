@@ -9,7 +9,7 @@ from chatbot.models.prices import Caveat, format_cost
 from chatbot.records import Call, Totals
 from chatbot.sessions.snapshot import Snapshot
 from chatbot.ui.tab import Tab
-from chatbot.ui.views.templates import text
+from chatbot.ui.views.templates import text, without_maker
 
 _COLUMNS = ("turn", "input", "output", "total", "cost", "source")
 _DETAILS = ("purpose", "cached", "reasoning", "predicted", "first_token", "speed", "written", "held")
@@ -47,8 +47,8 @@ def _table(rows: list[tuple[Call, int]], language: Language, names: tuple[str, .
     import pandas as pd
 
     cells = [_cells(call, total, language, free) for call, total in rows]
-    if "purpose" not in names:  # the short table has no room for a model's maker
-        cells = [each | {"model": each["model"].rpartition("/")[2]} for each in cells]
+    if "purpose" not in names:
+        cells = [each | {"model": without_maker(each["model"])} for each in cells]
     heads = [text(language, f"{'spending.' if name in _OWN_WORDS else ''}column_{name}") for name in names]
     table = pd.DataFrame([[each[name] for name in names] for each in cells], columns=heads, dtype=object)
     return table.to_html(index=False, border=0, escape=True, justify="right")

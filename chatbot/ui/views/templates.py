@@ -38,6 +38,11 @@ def money(language: Language, totals: Totals, free: bool = False) -> str:
     return " + ".join(known) or (text(language, "free") if free or totals.tokens else "")
 
 
+def without_maker(model: str) -> str:
+    """For where there is little room, and a cut would leave only the maker."""
+    return model.rstrip("/").rpartition("/")[2]
+
+
 @cache
 def _environment(language: Language) -> Environment:
     environment = Environment(
@@ -52,6 +57,7 @@ def _environment(language: Language) -> Environment:
     environment.filters.update(
         FILE_FILTERS,
         short=format_tokens,
+        without_maker=without_maker,
         exact="{:,}".format,
         money=partial(money, language),
         iso=lambda moment: datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds"),
