@@ -41,14 +41,13 @@ async def measure(run: Run) -> list[Table]:
             server.kill()
             server.start()
             async with connected(server.url) as site:
-                await (tab := Tab(site)).send(Order(20))  # so that the app itself is warm
-                tab.session_id, began = first.session_id, time.perf_counter()
+                await Tab(site).send(Order(20))  # so that the app itself is warm
+                tab, began = Tab(site, first.session_id, first.visitor), time.perf_counter()
                 await tab.send(Order(20), writer.question_about(said))
                 table.put(row, "first reply, s", time.perf_counter() - began)
                 for name in (f"{row}, indexing", row):
                     await _type(tab, [writer.question_about(said) for _ in range(questions)], table, name)
-                    while (await tab.api("snapshot"))["indexing"]:  # noqa: ASYNC110
-                        await asyncio.sleep(1)
+                    await tab.indexed()
                     if name != row:
                         table.put(row, "indexed after, s", time.perf_counter() - began)
     return [table]

@@ -1,15 +1,14 @@
 """axe-core finds nothing against WCAG 2.2 AA."""
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 
 from chatbot.ui.tab import PANELS
+from tests.support.accessibility import faults
 from tests.support.pages import DESKTOP, PHONE, SUMMARY, expect, serving, turns, visiting
 from tests.support.standin import Reply
 
 app, model, page = serving()
 
-LEVELS = ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"]
 RICH = """# Title
 
 A [link](https://example.com), `code` and \\(x^2\\).
@@ -38,19 +37,6 @@ class Thing(Base):
 
 - [x] done
 """
-
-
-def faults(page, judged):
-    report = Axe().run(page.tab, options={"runOnly": LEVELS}).response
-    found = report["violations"]
-    judged.update(
-        node["html"] for rule in report["passes"] if rule["id"] == "color-contrast" for node in rule["nodes"]
-    )
-    return {
-        f"{fault['id']}: {node['html']}: {node['failureSummary']}"
-        for fault in found
-        for node in fault["nodes"]
-    }
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 
 from tests.support.apps import App, new_id
 from tests.support.hub import serving as serving_page
@@ -164,19 +163,3 @@ def test_the_sign_in_fits_a_phone(browser, app):
     with visiting(browser, app, load=False, viewport=PHONE) as phone:
         box = opened(phone, app.url).tab.locator("#door").bounding_box()
         assert box["x"] > 0 and box["x"] + box["width"] < PHONE["width"]
-
-
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_axe_finds_nothing_on_the_sign_in_or_the_owners_page(browser, app, scheme):
-    def violations():
-        return Axe().run(page.tab, options={"runOnly": ["wcag2a", "wcag2aa"]}).response["violations"]
-
-    owner = Owner(app, "only mine")
-    owner.link_for(scheme, "0")
-    with visiting(browser, app, load=False, color_scheme=scheme) as page:
-        expect(opened(page, app.url).tab.get_by_label("Password")).to_be_focused()
-        assert not violations()
-        page.allow("status of 401|AbortError|Connection errored|Failed to fetch")
-        page.tab.goto(f"{app.url}/owner#{owner.headers['X-Pass']}")
-        page.tab.locator("summary", has_text=scheme).click()
-        assert not violations()

@@ -64,7 +64,7 @@ def _cells(call: Call, total: int, language: Language, free: bool) -> dict[str, 
     else:
         cost = text(language, "free" if free or call.cost == 0 else "unknown")
     writing = (call.seconds or 0) - (call.first_token_seconds or 0)
-    purpose = text(language, "spending.check" if call.purpose == "check" else f"purpose_{call.purpose}")
+    purpose = text(language, f"purpose_{call.purpose}")
     return {
         "turn": str(call.turn) if call.purpose in ("reply", "tool") else f"{call.turn} · {purpose}",
         "input": f"{about}{call.input_tokens:,}",
