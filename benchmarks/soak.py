@@ -30,8 +30,8 @@ SUMMARY_SECONDS = 2
 KILL_AT = 0.25  # of the run
 SETTLE_SECONDS = 10
 MORE_THREADS = 4
-# What the caches may hold: recall indexes 150, histories 24, drawn messages 16, and 1,000 tabs.
-CACHES_MB = 200
+# What the caches may hold: recall indexes 150, histories 38, drawn messages 32, and 1,000 tabs.
+CACHES_MB = 230
 LEVEL = 1.03
 STEPS = 6  # in which memory is noted, after the restart
 

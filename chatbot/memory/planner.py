@@ -28,7 +28,7 @@ from chatbot.store.database import Database
 from chatbot.store.leases import Lease
 from chatbot.tokens.remote import RemoteCounter
 
-HISTORY_CACHE = 40_000_000  # about how many bytes
+HISTORY_CACHE = 64_000_000  # about how many bytes; some 800 chats of 20 turns
 _PAGE = 400
 _PLAIN_MESSAGES = 200
 _ATTEMPTS = 7

@@ -14,7 +14,7 @@ def tune() -> None:
     # While a worker thread is busy, as with an export, the event loop waits this long for each of its turns.
     sys.setswitchinterval(0.0005)
     # Frames make many short-lived objects, and every collection that they set off pauses all streams.
-    gc.set_threshold(20_000, 10, 10)
+    gc.set_threshold(20_000, 40, 3)
 
 
 def warm_up(service: "Service") -> None:

@@ -138,6 +138,7 @@ class Service(
             planner=planner,
             meter=meter,
             refusals=self._refusals,
+            pacer=pacer,
             compactor=compactor,
             behind=BackgroundSummaries(database, writer, self._heartbeat, planner, compactor),
             tools=ToolRunner(database, writer, planner, registry),

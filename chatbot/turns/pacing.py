@@ -1,5 +1,6 @@
 """How often running turns are drawn: smoothly for one visitor; for a crowd, first tokens before all else."""
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -7,8 +8,9 @@ from contextlib import contextmanager
 from math import inf
 
 FRAME_SECONDS = 1 / 32
-SLOWEST_FRAME_SECONDS = 1.0
-FRAMES_PER_SECOND = 200  # over all running turns
+FRAMES_PER_SECOND = 200  # over all running turns, until each has only one a second
+CROWD, CROWD_FRAME_SECONDS = 400, 1.0  # with more turns than this, frames thin out again
+GIVEN_WAY = 2  # jobs that can wait, for each round
 RUSH_SENDS = 6  # that wait to be accepted, or that came within RUSH_SECONDS
 RUSH_SECONDS = 0.15
 RUSH_FRAME_SECONDS = 2.5
@@ -21,6 +23,7 @@ class Pacer:
     def __init__(self, running: Callable[[], int]) -> None:
         self._running = running
         self._sending = 0
+        self._waiting_line = asyncio.Semaphore(GIVEN_WAY)
         self._came = deque([-inf] * RUSH_SENDS, RUSH_SENDS)
         self._rush_until = 0.0
 
@@ -30,9 +33,16 @@ class Pacer:
         return self._sending >= RUSH_SENDS or time.monotonic() < self._rush_until
 
     def frame_seconds(self) -> float:
+        running = self._running()
+        crowded = max(1, running / CROWD)
         if self.rush:
-            return RUSH_FRAME_SECONDS
-        return min(SLOWEST_FRAME_SECONDS, max(FRAME_SECONDS, self._running() / FRAMES_PER_SECOND))
+            return RUSH_FRAME_SECONDS * crowded
+        return min(CROWD_FRAME_SECONDS * crowded, max(FRAME_SECONDS, running / FRAMES_PER_SECOND))
+
+    async def give_way(self) -> None:
+        """Before work that can wait: a few go in each round of the event loop, after everyone's words."""
+        async with self._waiting_line:
+            await asyncio.sleep(0)
 
     @contextmanager
     def sending(self) -> Iterator[None]:

@@ -27,6 +27,7 @@ from chatbot.turns.background_summary import BackgroundSummaries, Claim
 from chatbot.turns.compaction import Compactor, Job
 from chatbot.turns.events import TurnState, TurnStream
 from chatbot.turns.fit import require_fit
+from chatbot.turns.pacing import Pacer
 from chatbot.turns.reply import ReplyWriter
 from chatbot.turns.tool_round import ToolRunner
 from chatbot.turns.window import PromptCutError, wait_for_model
@@ -53,6 +54,7 @@ class Turn:
         behind: BackgroundSummaries,
         tools: ToolRunner,
         refusals: RefusalLog,
+        pacer: Pacer,
     ) -> None:
         history = request.history
         self.stream = TurnStream(TurnState(request.context, history.totals))
@@ -77,6 +79,7 @@ class Turn:
         self._job = Job(lease, self.stream, self._account)
         self._tools = tools
         self._refusals = refusals
+        self._pacer = pacer
 
     async def run(self, on_end: Callable[[], None], scope: Scope) -> None:
         """`on_end` is called as the session is freed. `scope` is for a compaction on request."""
@@ -220,6 +223,7 @@ class Turn:
     async def _finish(self, error: ChatError | None, on_end: Callable[[], None], claim: Claim | None) -> None:
         context, totals = self.stream.state.context, self.stream.state.totals
         try:
+            await self._pacer.give_way()
             await self._writer.write(self._release, error)
             with suppress(StoreError):
                 await self._reload(ended=True)

@@ -11,8 +11,10 @@ def test_frames_thin_out_with_the_crowd_and_wait_for_a_rush(monkeypatch):
     running = [1]
     pacer = pacing.Pacer(lambda: running[0])
     assert pacer.frame_seconds() <= 1 / 30
-    running[0] = 10_000
-    assert pacer.frame_seconds() == pacing.SLOWEST_FRAME_SECONDS
+    running[0] = 800
+    assert pacer.frame_seconds() == 2
+    running[0] = 400
+    assert pacer.frame_seconds() == 1
     sends = [pacer.sending() for _ in range(pacing.RUSH_SENDS)]
     for send in sends:
         send.__enter__()

@@ -18,7 +18,7 @@ from chatbot.ui.views.memory import markers, memory_notes
 from chatbot.ui.views.templates import text
 from chatbot.ui.views.tools import tool_folds, tool_results
 
-CACHE_CHARS = 4_000_000
+CACHE_CHARS = 8_000_000  # what some 800 pages show
 SLOW_CHARS = 20_000
 
 
