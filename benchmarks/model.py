@@ -101,7 +101,8 @@ class Model:
         return httpx.get(f"{self.origin}/calls", trust_env=False, timeout=60).json()
 
     def replies(self) -> dict[int, dict[str, Any]]:
-        return {call["tag"]: call for call in self.calls() if not call["summary"]}
+        """Open WebUI repeats a question in further calls, which it does not stream, as for a title."""
+        return {call["tag"]: call for call in self.calls() if call["streamed"] and not call["summary"]}
 
 
 class _Server(StandIn):
@@ -150,6 +151,7 @@ class _Server(StandIn):
         notes: dict[str, Any] = {
             "tag": found and int(found[1]),
             "summary": summary,
+            "streamed": bool(body.get("stream")),
             "recalled": self._recall_header in asked,
             "image": "image_url" in asked,
             "tool_result": said[-1]["content"] if said[-1]["role"] == "tool" else None,

@@ -36,6 +36,7 @@ _CALLS = 8
 _LEANED_ON = 8  # messages before a follow-up
 
 T = TypeVar("T")
+Loaded = tuple[History, RequestConfig]
 ToolSchemas = Callable[[list[Attachment]], tuple[JsonObject, ...]]
 
 
@@ -94,19 +95,19 @@ class Planner:
                 self._recaller.take_in_vectors(session_id)
             return await self._database.run(work, session_id, *args)
 
-    async def is_at_hand(self, session_id: str, text: str = "") -> bool:
-        """Whether the history is plain and cached, so that a prompt for this text needs no thread."""
+    async def at_hand(self, session_id: str, text: str = "") -> Loaded | None:
+        """The history, if it is cached and plain, so that a prompt for this text needs no thread."""
         if not self._database.on_own_disk:
-            return False
+            return None
         cached = self._cached(await self._database.read_briefly(sessions.get, session_id), messages.END)
-        return cached is not None and is_plain(*cached, text)
+        return cached if cached and is_plain(*cached, text) else None
 
     def config(self, session: Session, files: list[Attachment]) -> RequestConfig:
         schemas = self._tool_schemas(files)
         implied: JsonObject = {"tools": True} if any(file.by_tool for file in files) else {}
         return self._resolver.resolve(SessionOptions(**implied | session.options), schemas)
 
-    def load(self, session_id: str, upto: int = messages.END) -> tuple[History, RequestConfig]:
+    def load(self, session_id: str, upto: int = messages.END) -> Loaded:
         """The session as it stands, or as it would if its branch ended at `upto`."""
         with self._database.reading() as connection:
             session = sessions.get(connection, session_id)
@@ -217,7 +218,7 @@ class Planner:
     def close(self) -> None:
         self._recaller.close()
 
-    def _cached(self, session: Session, upto: int) -> tuple[History, RequestConfig] | None:
+    def _cached(self, session: Session, upto: int) -> Loaded | None:
         with self._lock:
             key, history = self._histories.get(session.id, (None, None))
         if history and history.session.revision == session.revision and not history.leased:

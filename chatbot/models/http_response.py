@@ -18,8 +18,8 @@ MAX_ERROR_BYTES = 64 << 10
 # A connection can be used again only once its body has ended, which follows [DONE] closely.
 END_SECONDS = 0.02
 LATE_BILL_SECONDS = 1
-READS_A_FRAME = 3
-LEAST_REST_SECONDS, MOST_REST_SECONDS = 0.05, 0.4
+READS_A_FRAME = 4
+LEAST_REST_SECONDS, MOST_REST_SECONDS = 0.04, 0.7
 COST_HEADER = "x-litellm-response-cost"
 
 

@@ -25,7 +25,7 @@ from chatbot.turns.pacing import Pacer
 STEP_TURNS = 5  # the first turn shown moves on this many at a time, so most turns redraw nothing old
 PAGE_TURNS = 20
 PAGE_CALLS = 40
-RUSH_WAIT_SECONDS = 1.5
+HEAD_START_SECONDS, RUSH_WAIT_SECONDS = 0.02, 1.5
 _MESSAGES_PER_TURN = 60
 
 
@@ -103,10 +103,10 @@ class SnapshotReader:
         while True:
             if stream := self._turns.stream_of(session_id):
                 stored, version = None, -1
-                if self._pacer.rush:  # so one frame shows both the question and the first words
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(RUSH_WAIT_SECONDS):
-                            await stream.begun.wait()
+                # The call goes first, and one frame may then show both the question and the first words.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(RUSH_WAIT_SECONDS if self._pacer.rush else HEAD_START_SECONDS):
+                        await stream.begun.wait()
                 async with aclosing(stream.follow()) as states:
                     async for state in states:
                         if state.phase == "done" or state.answered:
@@ -117,7 +117,7 @@ class SnapshotReader:
                         # One that is already out of date would only delay the next.
                         if state is stream.state or state.phase == "compacting" or stream.freed.is_set():
                             yield stored.live(state, self._pacer.rush)
-            at_hand = await self._planner.is_at_hand(session_id)
+            at_hand = await self._planner.at_hand(session_id)
             snapshot = await (run_small if at_hand else self._database.run)(read)
             yield replace(snapshot, error=stream.state.error) if stream else snapshot
             if not (snapshot.running or snapshot.summarising):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from chatbot.billing.budget import Budget, payer
 from chatbot.errors import BusyError, ChatError, ClosingError
 from chatbot.memory.compaction import Scope, has_work
-from chatbot.memory.planner import Planner, PreparedRequest
+from chatbot.memory.planner import Loaded, Planner, PreparedRequest
 from chatbot.people.fair_queue import FairQueue
 from chatbot.records import Visitor
 from chatbot.store import leases
@@ -125,9 +125,9 @@ class TurnManager:
         self, session_id: str, visitor: Visitor, text: str | None, replaces: int | None, seen: int | None
     ) -> tuple[Lease, PreparedRequest]:
         while not self._closed:
-            brief = len(text or "") <= BRIEF_CHARS
-            if brief and replaces is None and await self._planner.is_at_hand(session_id, text or ""):
-                request, sent = self._prepare(session_id, text, replaces)
+            brief = replaces is None and len(text or "") <= BRIEF_CHARS
+            if brief and text and (loaded := await self._planner.at_hand(session_id, text)):
+                request, sent = self._prepare(session_id, text, replaces, loaded)
             else:
                 async with self._fair_queue.taken(visitor.address or visitor.id):
                     request, sent = await self._planner.run_for_session(
@@ -138,20 +138,20 @@ class TurnManager:
             lease = Lease(
                 session_id, token, holder, who.id, who.address, asking=(text, replaces) != (None, None)
             )
-            write = self._database.write_briefly if brief and replaces is None else self._database.write
+            write = self._database.write_briefly if brief else self._database.write
             with suppress(SessionChanged):
                 await write(accept, self._budget, sent, lease, visitor, seen)
                 return lease, request
         raise ClosingError()
 
     def _prepare(
-        self, session_id: str, text: str | None, replaces: int | None
+        self, session_id: str, text: str | None, replaces: int | None, loaded: Loaded | None = None
     ) -> tuple[PreparedRequest, PreparedRequest]:
         compacting = text is None and replaces is None  # no text with a question to replace is a Retry
         if compacting:
             request = self._planner.current(session_id)
         else:
-            request = self._questions.prepare(session_id, text, replaces)
+            request = self._questions.prepare(session_id, text, replaces, loaded)
         if request.history.leased:
             raise BusyError()
         if not (compacting or request.history.asking):

@@ -6,7 +6,7 @@ from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
 from chatbot.files.message_lists import MAX_MESSAGE_CHARS
 from chatbot.files.preface import enclose
-from chatbot.memory.planner import Planner, PreparedRequest
+from chatbot.memory.planner import Loaded, Planner, PreparedRequest
 from chatbot.records import Message
 from chatbot.store import attachments, messages
 from chatbot.store.database import Database
@@ -19,7 +19,9 @@ class QuestionBuilder:
         self._database = database
         self._planner = planner
 
-    def prepare(self, session_id: str, text: str | None, replaces: int | None = None) -> PreparedRequest:
+    def prepare(
+        self, session_id: str, text: str | None, replaces: int | None = None, loaded: Loaded | None = None
+    ) -> PreparedRequest:
         """The request for this message as the next turn, or on a new branch in place of a question.
 
         No text is a Retry: that question as it was, with nothing from the tray.
@@ -39,7 +41,7 @@ class QuestionBuilder:
             question.preface, question.images, question.pinned = old.preface, old.images, old.pinned
             question.notes = {"files": old.notes["files"]} if old.notes and "files" in old.notes else None
             upto = old.position - 1
-        history, config = self._planner.load(session_id, upto)
+        history, config = loaded or self._planner.load(session_id, upto)
         if replaces is not None and old and old.content == question.content:
             history = self._planner.for_retry(history, old)
         # An edit takes only the files that were attached for it.

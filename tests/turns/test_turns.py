@@ -68,7 +68,7 @@ def test_stop_keeps_the_partial_reply_counts_it_and_hangs_up(chats, server):
 
 def test_stop_keeps_text_that_was_waiting_for_the_next_frame(chats, server, monkeypatch):
     monkeypatch.setattr(pacing, "FRAME_SECONDS", 60)
-    monkeypatch.setattr(pacing, "SLOWEST_FRAME_SECONDS", 60)
+    monkeypatch.setattr(pacing, "CROWD_FRAME_SECONDS", 60)
     chat = chats()
     server.script(Reply("one two three four", pace=0.02, gate=(3, threading.Event())))
     chat.begin("Count")

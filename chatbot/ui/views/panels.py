@@ -1,6 +1,7 @@
 """The usage table and its plot."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, get_args
 
 from chatbot.billing.pricing import REPORTED
@@ -9,7 +10,7 @@ from chatbot.models.prices import Caveat, format_cost
 from chatbot.records import Call, Totals
 from chatbot.sessions.snapshot import Snapshot
 from chatbot.ui.tab import Tab
-from chatbot.ui.views.templates import text, without_maker
+from chatbot.ui.views.templates import text
 
 _COLUMNS = ("turn", "input", "output", "total", "cost", "source")
 _DETAILS = ("purpose", "cached", "reasoning", "predicted", "first_token", "speed", "written", "held")
@@ -44,13 +45,16 @@ def usage(now: Snapshot, tab: Tab, free: bool) -> dict[str, Any]:
 
 
 def _table(rows: list[tuple[Call, int]], language: Language, names: tuple[str, ...], free: bool) -> str:
+    cells = [_cells(call, total, language, free) for call, total in rows]
+    heads = [text(language, f"{'spending.' if name in _OWN_WORDS else ''}column_{name}") for name in names]
+    return _html(tuple(heads), tuple(tuple(each[name] for name in names) for each in cells))
+
+
+@lru_cache(64)  # a turn's first frame has the same table as the frame before it
+def _html(heads: tuple[str, ...], rows: tuple[tuple[str, ...], ...]) -> str:
     import pandas as pd
 
-    cells = [_cells(call, total, language, free) for call, total in rows]
-    if "purpose" not in names:
-        cells = [each | {"model": without_maker(each["model"])} for each in cells]
-    heads = [text(language, f"{'spending.' if name in _OWN_WORDS else ''}column_{name}") for name in names]
-    table = pd.DataFrame([[each[name] for name in names] for each in cells], columns=heads, dtype=object)
+    table = pd.DataFrame(list(rows), columns=list(heads), dtype=object)
     return table.to_html(index=False, border=0, escape=True, justify="right")
 
 
