@@ -170,6 +170,7 @@ def test_the_line_at_fault_is_named(text, key, line, read_chars, monkeypatch):
     assert (cause, values.get("line")) == (key, line)
 
 
+@pytest.mark.slow
 def test_limits_on_a_file(monkeypatch):
     assert refusal(parse_json, b"[" + b"[]," * 4_000_000 + b"[]]")[0] == "too_many_values"
     monkeypatch.setattr(imports, "MAX_UPLOAD_BYTES", 1000)

@@ -51,6 +51,7 @@ def test_a_session_moves_between_servers_and_each_gets_only_its_own_key(chats, s
     assert [message.notes["model"] for message in chat.history[1::2]] == moves
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_or_slow_or_keyless_affects_no_other(chats, server, other, tmp_path):
     with Plain("m") as down:
         pass

@@ -130,6 +130,7 @@ def test_a_damaged_export_names_the_entry_and_imports_nothing(rich, damage, name
     assert target.now.session.revision == 0
 
 
+@pytest.mark.slow
 def test_any_damage_is_refused_or_leaves_a_working_session(rich):
     from chatbot.ui.views.chat import ChatView, PieceCache
 

@@ -75,6 +75,7 @@ def test_a_message_is_refused_before_any_call(chats, server, database_url, outag
     assert PASSWORD not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_line_of_messages_does_not_each_wait_for_the_lock_in_turn(chats, database_url, outage):
     chat, waits = chats(database_url=database_url), []
     chat.send("before")

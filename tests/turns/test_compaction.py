@@ -62,6 +62,7 @@ def test_the_ratio_triggers_only_with_enough_new_messages(chats, server):
 
 
 @pytest.mark.parametrize("settings", [SMALL, {"min_new_token_count": 1_500}])
+@pytest.mark.slow
 def test_the_meter_marks_the_trigger_and_its_parts_add_up(chats, server, settings):
     chat = chats(**settings, recall_tokens=0)
     while not summaries(server):
@@ -94,6 +95,7 @@ def test_the_summary_updates_the_previous_one_in_the_conversations_language(chat
     ],
     ids=["error", "empty", "at the limit", "cut off", "longer"],
 )
+@pytest.mark.slow
 def test_a_bad_summary_is_rejected_billed_and_not_retried_without_bound(chats, server, bad):
     chat = chats(**SMALL, min_new_token_count=100)
     server.responder = lambda body: bad if is_summary(body) else Reply("Noted.")
@@ -185,6 +187,7 @@ def test_window_memory_buys_no_summary_and_previews_what_it_sends(chats, server)
         ("暗号是芝麻开门。", "暗号是什么？", "芝麻开门"),
     ],
 )
+@pytest.mark.slow
 def test_a_fact_comes_back_after_three_compactions(chats, server, fact, question, answer):
     chat = chats(**SMALL)
     chat.send(fact)

@@ -291,12 +291,13 @@ def test_a_sessions_options_shape_its_requests_and_no_others(chats, server):
 
 def test_a_turn_that_ends_slowly_leaves_the_next_one_alone(chats, server, monkeypatch):
     chat, gate, entered = chats(), threading.Event(), threading.Event()
-    current = chat.service._planner.current
+    current, opened = chat.service._planner.current, []
+    monkeypatch.setattr("chatbot.turns.runner.is_plain", lambda *_: False)  # so that it ends on a thread
 
     def slow_once(session_id):
         if not entered.is_set():
             entered.set()
-            gate.wait(20)
+            opened.append(gate.wait(20))
         return current(session_id)
 
     monkeypatch.setattr(chat.service._planner, "current", slow_once)
@@ -307,7 +308,7 @@ def test_a_turn_that_ends_slowly_leaves_the_next_one_alone(chats, server, monkey
     gate.set()
     first.result(20)
     chat.stop()
-    assert second.result(20).phase == "done"
+    assert (opened, second.result(20).phase) == ([True], "done")
 
 
 def test_a_flagged_question_that_was_stopped_does_not_block_the_session(chats, server):

@@ -76,6 +76,7 @@ def test_a_cut_is_told_and_the_answer_comes_from_a_prompt_that_fits(chats, bill)
 
 
 @pytest.mark.parametrize("length", [20, 150, 600])
+@pytest.mark.slow
 def test_a_chat_that_grows_past_a_silent_window_is_caught_once(chats, length):
     with Billing(dropping_oldest(1024)) as server:
         chat = open_chat(chats, server, memory="window")

@@ -92,6 +92,7 @@ print(gradio.Textbox(label="a").label, "mcp" in sys.modules, any("class Textbox"
         ("application/json", {"data": 1, "session_hash": "a"}, 400),
     ],
 )
+@pytest.mark.slow
 def test_only_a_sound_call_in_json_joins_the_queue(app, kind, body, status):
     events = httpx.get(f"{app.url}/config", trust_env=False).json()["dependencies"]
     body = json.dumps(
