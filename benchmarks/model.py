@@ -163,10 +163,10 @@ class _Server(StandIn):
         if not found:
             return Reply("A short answer.")
         order = Order(int(found[2]), int(found[3]), found[4], int(found[1]))
-        if order.kind in TOOL_CALLS and body.get("tools") and notes["tool_result"] is None:
+        names = (tool["function"]["name"] for tool in body.get("tools", ()))
+        name = next((name for name in names if name.endswith("add")), None)
+        if order.kind in TOOL_CALLS and name and notes["tool_result"] is None:
             notes["wants_tool"] = True
-            names = (tool["function"]["name"] for tool in body["tools"])
-            name = next(name for name in names if name.endswith("add"))
             return Reply(tool_calls=[(name, json.dumps({"a": order.tag, "b": 1}))] * TOOL_CALLS[order.kind])
         self._attempts[order.tag] += 1
         passed = order.kind in ("limited", "flaky") and self._attempts[order.tag] > 1

@@ -8,7 +8,7 @@ from functools import partial
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.requests import HTTPConnection
+from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -89,7 +89,7 @@ class Guard:
                 raise refusal
             if (declared := headers.get("content-length", "")).isdigit():
                 incoming.require(int(declared))
-            with suppress(StalledError):  # the server then closes the connection
+            with suppress(StalledError, ClientDisconnect):  # the connection is then closed
                 await self.app(request.scope, checked, Outgoing(send, claim))
         except (NotLetInError, TooLargeError, OverloadError) as error:
             # To be asked for the password is no refusal: every visit starts that way.

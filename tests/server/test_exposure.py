@@ -1,6 +1,7 @@
 """What a public app exposes, through a real app process."""
 
 import json
+import socket
 import subprocess
 import sys
 
@@ -96,6 +97,16 @@ def test_oversized_bodies_are_refused_under_a_memory_cap(app, http, path, conten
     response = http.post(path, content=content(), headers={"Content-Type": "application/json"})
     assert response.status_code == 413 and "send less" in response.json()["detail"]
     assert http.get("/health").status_code == 200
+
+
+def test_a_caller_who_leaves_halfway_through_a_body_leaves_no_traceback(app, http):
+    for path in ("/gradio_api/queue/join", "/gradio_api/cancel"):
+        with socket.create_connection(("127.0.0.1", app.port)) as caller:
+            head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+            caller.sendall(f"{head}Content-Length: 100\r\n\r\n{{".encode())
+            assert http.get("/health").status_code == 200
+    assert http.get("/health").status_code == 200
+    assert "ClientDisconnect" not in app.log
 
 
 def test_the_largest_allowed_inputs_work_under_the_cap(app, http):
