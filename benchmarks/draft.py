@@ -5,7 +5,7 @@ import time
 from statistics import median, quantiles
 from typing import Any
 
-from benchmarks.apps import RELEASE, running
+from benchmarks.apps import running
 from benchmarks.clients import Tab, connected
 from benchmarks.model import Order
 from benchmarks.report import Run, Table
@@ -25,13 +25,12 @@ async def measure(run: Run) -> list[Table]:
         "compacted, which leaves them to recall, and the app is restarted. The first reply is timed then; "
         "drafts are timed while vectors are being made, and again once all are.",
     )
-    for app in ("ours", RELEASE) if RELEASE in run.apps else ("ours",):
-        writer, row = Writer(), f"90k context, {app}"
-        with running(app, run.model, **ROOMY) as server:
-            async with connected(server.url) as site:
-                await (tab := Tab(site)).api("import_history", said := writer.history(385))
-                await tab.api("chat", Order(20).ask())
-                await _type(tab, [writer.question_about(said) for _ in range(questions)], table, row)
+    writer = Writer()
+    with running("ours", run.model, **ROOMY) as server:
+        async with connected(server.url) as site:
+            await (tab := Tab(site)).api("import_history", said := writer.history(385))
+            await tab.send(Order(20))
+            await _type(tab, [writer.question_about(said) for _ in range(questions)], table, "90k context")
     for language, writer in (("English", Writer()), ("Chinese", Writer(chinese=True))):
         said, row = writer.history(turns), f"{turns:,} recallable turns, {language}"
         with running("ours", run.model, recall_by_meaning=True) as server:
