@@ -1,6 +1,7 @@
 """PDF and Office files."""
 
 import io
+import json
 import subprocess
 import sys
 from datetime import date, datetime
@@ -191,16 +192,23 @@ def test_a_refusal_names_the_file_and_the_cause(name, make, key, monkeypatch):
     assert refusal(name, make()) == f"files.{key}"
 
 
+def read_with(code, monkeypatch):
+    """Every reader is this program, started as a reader is."""
+    run = subprocess.run
+    monkeypatch.setattr(subprocess, "run", lambda _, **options: run([sys.executable, "-c", code], **options))
+
+
 def test_a_file_that_takes_too_long_is_given_up(monkeypatch):
-    monkeypatch.setattr(attachments, "READER_SECONDS", 1)
-    assert refusal("a.pdf", pdf("x", repeat=1_000_000)) == "files.too_complex"
+    monkeypatch.setattr(attachments, "READER_SECONDS", 0.1)
+    answer = json.dumps({"text": "Too late", "notes": {}, "data": ""})
+    read_with(f"import time; time.sleep(120); print({answer!r})", monkeypatch)
+    assert refusal("a.pdf", pdf("x")) == "files.too_complex"
 
 
 def test_a_reader_gets_no_key(monkeypatch):
     monkeypatch.setenv("DASHSCOPE_API_KEY", "sk-made-up")
-    run = subprocess.run
     code = "import json, os; print(json.dumps({'text': str(dict(os.environ)), 'notes': {}, 'data': ''}))"
-    monkeypatch.setattr(subprocess, "run", lambda _, **options: run([sys.executable, "-c", code], **options))
+    read_with(code, monkeypatch)
     environment = text_of("a.pdf", pdf("x"))
     assert "PYTHONPATH" in environment
     assert "sk-made-up" not in environment
