@@ -6,15 +6,20 @@ import socket
 import threading
 from contextlib import suppress
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
+from starlette.requests import Request
 
 from chatbot.errors import OverloadError
 from chatbot.people.caller import Caller
 from chatbot.people.fair_queue import FairQueue
 from chatbot.server import bodies, mailboxes
+from chatbot.server.access_policy import AccessPolicy
 from chatbot.server.memory_limit import MB, PARTY_PART, MemoryClaim, MemoryLimit
-from chatbot.server.resource_limits import A_MINUTE
+from chatbot.server.resource_limits import A_MINUTE, ResourceLimits
+from chatbot.server.routes import all_routes
+from chatbot.settings import load_settings
 from tests.support.apps import App, Refused, new_id, until
 from tests.support.people import client, command
 from tests.support.standin import Reply, StandIn
@@ -93,6 +98,38 @@ def test_a_partys_backlog_keeps_nobody_else_waiting():
         assert inside == ["greedy", "greedy", "other"] and not any(task.done() for task in tasks)
 
     asyncio.run(run())
+
+
+@pytest.mark.parametrize("name", ["draft", "request", "model_costs"])
+def test_whatever_prices_a_draft_takes_only_its_partys_threads(chats, monkeypatch, name):
+    service, inside = chats().service, []
+    resources, access = ResourceLimits(service, 100), AccessPolicy(load_settings(), service)
+    [route] = [each for each in all_routes(service) if each.path == f"/page/{name}"]
+
+    async def endless(*_):
+        inside.append(asyncio.current_task().get_name())
+        await asyncio.Event().wait()
+
+    async def body():
+        return {"type": "http.request", "body": b'{"text": "Hi", "names": []}'}
+
+    def post(party):
+        caller, ids = Caller(party), [(header, new_id().encode()) for header in (b"x-session", b"x-visitor")]
+        claim = MemoryClaim(resources.memory, caller)
+        state = {"caller": caller, "claim": claim, "resources": resources, "access": access}
+        app = SimpleNamespace(is_authenticated=AsyncMock())
+        request = Request({"type": "http", "app": app, "headers": ids, "state": state}, body)
+        return asyncio.create_task(route.endpoint(request), name=party)
+
+    async def run():
+        tasks = [post(party) for party in ["greedy"] * 8 + ["other"]]
+        await asyncio.to_thread(until, lambda: "other" in inside and len(inside) >= 3)
+        for task in tasks:
+            task.cancel()
+
+    monkeypatch.setattr(service._planner, "run_for_session", endless)
+    chats.wait(run())
+    assert sorted(inside) == ["greedy", "greedy", "other"]
 
 
 def test_a_download_that_takes_nothing_is_cut_off(monkeypatch):

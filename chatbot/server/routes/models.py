@@ -21,7 +21,8 @@ def routes(service: Service) -> list[Route]:
         names = given["names"]
         if len(names) > MOST_NAMES or not all(isinstance(name, str) for name in names):
             raise ChatError("service.bad_request")
-        priced = await service.price_on_models(session_id, given["text"], given.get("replaces"), names)
+        async with request.state.resources.costly("draft", request, session_id, visitor):
+            priced = await service.price_on_models(session_id, given["text"], given.get("replaces"), names)
         return JSONResponse({name: _label(cost, language) for name, cost in priced.items()})
 
     async def connect(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
@@ -30,7 +31,7 @@ def routes(service: Service) -> list[Route]:
         given = await fields(request, address=str, key=str, model=str)
         return JSONResponse({"model": await service.connect(given["address"], given["key"], given["model"])})
 
-    return [page_route("model_costs", costs, "draft"), page_route("connect", connect)]
+    return [page_route("model_costs", costs), page_route("connect", connect)]
 
 
 def _label(priced: MessageCost, language: Language) -> str:
