@@ -61,9 +61,9 @@ def test_json_imports_back_whole(rich):
     assert again.send("and on").error is None
 
 
-def test_an_export_of_format_1_still_imports_whole(chats):
+def test_an_export_of_format_1_still_imports_whole(chats, database_url):
     document = json.loads((ROOT / "tests" / "data" / "export-v1.json").read_text(encoding="utf-8"))
-    chat = chats()
+    chat = chats(database_url=database_url)
     chat.do(Service.import_session, document)
     again = chat.read(Service.export_document)
     assert (again["version"], again["title"], again["options"]) == (2, document["title"], document["options"])
