@@ -15,7 +15,7 @@ from chatbot.tokens.counter import Counter, is_fault, kind
 from chatbot.tokens.sources import HUB_NAME
 
 if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
+    from chatbot.models.base import StreamingModel
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class BuiltInServer(Server):
         self._counter = self._counters.from_folder(self._name, folder)
         self._runner = mistralrs_model.load_runner(folder)
 
-    def _build(self, name: str) -> "BaseChatModel":
+    def _build(self, name: str) -> "StreamingModel":
         from chatbot.models.mistralrs_model import MistralrsModel
 
         return MistralrsModel(

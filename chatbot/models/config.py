@@ -82,6 +82,16 @@ class RequestConfig:
     def summary_tokens(self) -> int:
         return min(2_000, self.window // 8)
 
+    def call_options(self, allowed: int) -> JsonObject:
+        """What is bound to the model, for a call that may write this many tokens in all."""
+        thinking = min(self.thinking_budget, allowed // 2)
+        return {
+            "max_tokens": allowed - thinking,
+            "thinking_budget": thinking,
+            "temperature": self.temperature,
+            "tools": list(self.tools),
+        }
+
     def require_chosen_model(self) -> None:
         """The default may cost more than the model that was chosen, so only a free one stands in unasked."""
         if self.withdrawn and not self.free:

@@ -21,8 +21,7 @@ from chatbot.settings import Settings
 from chatbot.tokens.counter import Counter
 
 if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
-
+    from chatbot.models.base import StreamingModel
     from chatbot.models.compatible import Client
 
 DASHSCOPE_MODEL = "qwen-plus"
@@ -245,7 +244,7 @@ class HostedServer(Server):
             counter = self._counters.from_server(name, engine, bare, identity, self._dialect(name))
             self._own_counters[bare] = current, counter
 
-    def _build(self, name: str) -> "BaseChatModel":
+    def _build(self, name: str) -> "StreamingModel":
         settings = self._settings
         shared: dict[str, Any] = {
             "model_name": self._bare(name),

@@ -17,7 +17,7 @@ from chatbot.models.base import Delta, StreamingModel, read_blocking
 from chatbot.models.request_body import CallOptions, to_openai
 from chatbot.models.server_errors import Cause, Fault, refusal
 from chatbot.models.stream_parser import StreamParser
-from chatbot.records import ChatMessage
+from chatbot.records import ChatMessage, JsonObject
 
 # Under the engine's own sampling, a small model writes nonsense.
 TEMPERATURE, TOP_K, TOP_P = 0.6, 20, 0.8
@@ -75,6 +75,10 @@ class MistralrsModel(StreamingModel):
     def _llm_type(self) -> str:
         return "mistralrs"
 
+    def body(self, messages: list[BaseMessage], options: CallOptions) -> JsonObject:
+        body = {"model": self.model_name, **_fields(messages, options), "tools": options.tools or None}
+        return {name: value for name, value in body.items() if value is not None}
+
     async def _call(self, messages: list[BaseMessage], options: CallOptions, parser: StreamParser) -> None:
         deltas = self._deltas(messages, options)
         await read_blocking(_without_tags(deltas) if options.tools else deltas, parser)
@@ -83,14 +87,7 @@ class MistralrsModel(StreamingModel):
         choice = engine().ToolChoice.NoTools if options.tool_choice == "none" else engine().ToolChoice.Auto
         request = engine().ChatCompletionRequest(
             model="default",
-            messages=[plain(to_openai(message)) for message in messages],
-            stream=True,
-            max_tokens=options.most_output,
-            temperature=TEMPERATURE if options.temperature is None else options.temperature,
-            top_k=TOP_K,
-            top_p=TOP_P,
-            stop_seqs=options.stop,
-            enable_thinking=options.thinking_budget > 0,
+            **_fields(messages, options),
             tool_schemas=[json.dumps(tool) for tool in options.tools] if options.tools else None,
             tool_choice=choice if options.tools else None,
         )
@@ -104,6 +101,19 @@ class MistralrsModel(StreamingModel):
         except ValueError as error:
             fault = refusal(400, str(error))
             raise fault if fault.cause == Cause.TOO_LONG else Fault(Cause.FAILED, error) from None
+
+
+def _fields(messages: list[BaseMessage], options: CallOptions) -> JsonObject:
+    return {
+        "messages": [plain(to_openai(message)) for message in messages],
+        "stream": True,
+        "max_tokens": options.most_output,
+        "temperature": TEMPERATURE if options.temperature is None else options.temperature,
+        "top_k": TOP_K,
+        "top_p": TOP_P,
+        "stop_seqs": options.stop,
+        "enable_thinking": options.thinking_budget > 0,
+    }
 
 
 def _without_tags(deltas: Generator[Delta, None, None]) -> Generator[Delta, None, None]:

@@ -16,10 +16,12 @@ from chatbot.errors import ChatError
 from chatbot.models.catalogue import Catalogue, ModelSpec
 from chatbot.models.dialect import Dialect
 from chatbot.models.prices import Price
+from chatbot.records import JsonObject, PromptInput
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
+    from chatbot.models.base import StreamingModel
     from chatbot.models.counters import Counters
     from chatbot.tokens.counter import Counter
 
@@ -141,11 +143,20 @@ class Server(Provider):
             models[name] = self._build(name)
         return models[name]
 
+    def body(self, name: str, prompt: PromptInput, options: JsonObject) -> JsonObject:
+        """The request that a call would make. Blocks."""
+        from chatbot.models.prompt_template import template_for
+        from chatbot.models.request_body import CallOptions
+
+        template, values = template_for(prompt)
+        # Not `chat_model`, which would keep a built-in model that has no weights yet.
+        return self._build(name).body(template.format_messages(**values), CallOptions(**options))
+
     async def close(self) -> None:
         self._models = {}
 
     @abstractmethod
-    def _build(self, name: str) -> "BaseChatModel": ...
+    def _build(self, name: str) -> "StreamingModel": ...
 
     def _load(self) -> None:
         """All that is slow, so that a turn finds it done."""
@@ -198,7 +209,7 @@ class LangChainProvider(Server):
     def profile(self, name: str) -> ModelProfile:
         return ModelProfile.listed(self._catalogue.spec(name), self._catalogue.price(name, None))
 
-    def _build(self, name: str) -> "BaseChatModel":
+    def _build(self, name: str) -> "StreamingModel":
         from chatbot.models.base import StreamingModel
         from chatbot.models.langchain_model import LangChainModel
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -78,8 +78,13 @@ class AppInfo:
     tool_servers: tuple[ServerStatus, ...]  # those that visitors may use
     locked: frozenset[str]  # the options that visitors cannot change
     hides_system_prompt: bool
-    vision_models: tuple[str, ...]  # those that take images
     alone: bool  # nobody but the owner can reach the app
+    _find_vision_models: Callable[[], tuple[str, ...]]
+
+    @property
+    def vision_models(self) -> tuple[str, ...]:
+        """Looked for only when asked, since a server may list thousands."""
+        return self._find_vision_models()
 
 
 class Service(
@@ -144,7 +149,7 @@ class Service(
             tools=ToolRunner(database, writer, planner, registry),
         )
         self._turns = TurnManager(database, planner, questions, budget, self._heartbeat, pacer, new_turn)
-        self._drafts = Drafts(database, planner, questions, budget)
+        self._drafts = Drafts(database, planner, questions, budget, provider, settings)
 
         self._changes = changes = SessionChanges(database, budget)
         self._snapshots = SnapshotReader(database, planner, budget, self._turns, pacer)
@@ -205,8 +210,8 @@ class Service(
             self._tools.servers.statuses(),
             self._settings.locked_options,
             self._settings.hide_system_prompt,
-            tuple(name for name in self._provider.names if self._provider.profile(name).vision),
             self.is_alone(),
+            self.vision_models,
         )
 
     async def is_healthy(self) -> bool:

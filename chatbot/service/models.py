@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 
 from chatbot.billing.meter import Meter
 from chatbot.errors import ChatError
@@ -74,6 +75,15 @@ class ModelUseCases(UseCases):
     def models(self) -> list[ModelChoice]:
         """What a session may choose, as far as is known just now. The default comes first."""
         return [self._choice(name) for name in self._resolver.offered()]
+
+    def vision_models(self) -> tuple[str, ...]:
+        """What to offer for an image: the owner's models that take one, or else any one that does."""
+        servers = self._provider
+        listed = tuple(name for name in servers.names if servers.profile(name).vision)
+        if listed or self._budget.public:
+            return listed
+        others = filter(None, [servers.successor(servers.names[0]), *servers.found()])
+        return tuple(islice((name for name in others if servers.profile(name).vision), 1))
 
     async def refresh_models(self, seconds: float = LIST_SECONDS) -> None:
         """Ask the servers again if their lists are old. A slow one is not waited for."""

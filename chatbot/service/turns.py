@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 from chatbot.memory.compaction import Scope
 from chatbot.memory.planner import Planner
 from chatbot.models.servers import Servers
-from chatbot.records import Visitor
+from chatbot.records import JsonObject, Visitor
 from chatbot.service.base import UseCases
-from chatbot.sessions.options import hide_system_prompt
 from chatbot.turns import approval
 from chatbot.turns.draft import Draft, Drafts, Preview
 from chatbot.turns.manager import TurnManager, TurnStates
@@ -61,14 +60,13 @@ class TurnUseCases(UseCases):
             self._provider.server_of(draft.model).connect_ahead(draft.model)
         return draft
 
-    async def preview(
-        self, session_id: str, text: str, replaces: int | None = None, must_fit: bool = True
-    ) -> Preview:
-        shown = await self._run_for_session(self._drafts.preview, session_id, text, replaces, must_fit)
-        if self._settings.hide_system_prompt:
-            for messages in (shown.messages, shown.body["messages"]):
-                hide_system_prompt(messages, self._settings.system_prompt)
-        return shown
+    async def preview(self, session_id: str, text: str, replaces: int | None = None) -> Preview:
+        return await self._run_for_session(self._drafts.preview, session_id, text, replaces)
+
+    async def exact_request(
+        self, session_id: str, visitor: Visitor, text: str, replaces: int | None = None
+    ) -> JsonObject:
+        return await self._run_for_session(self._drafts.body, session_id, visitor, text, replaces)
 
     async def prepare_recall(self, session_id: str) -> None:
         await self._run_for_session(self._planner.warm, session_id)

@@ -6,11 +6,10 @@ from contextlib import suppress
 
 from chatbot.errors import ChatError
 from chatbot.files.decoding import storable
-from chatbot.locales import say
 from chatbot.models.config import ConfigResolver
 from chatbot.options import SessionOptions
 from chatbot.parsing.numbers import read_amount
-from chatbot.records import ChatMessage, JsonObject, Visitor
+from chatbot.records import JsonObject, Visitor
 from chatbot.sessions.changes import SessionChanges
 from chatbot.store import attachments, messages, presets, sessions
 from chatbot.store.database import Database
@@ -100,15 +99,6 @@ class OptionsEditor:
         if options.cost_cap and price and currency not in (None, price.currency):
             raise ChatError("options.cap_currency", cap=currency, model=price.currency)
         return options
-
-
-def hide_system_prompt(request: list[ChatMessage], prompt: str) -> None:
-    """It opens the first message, which is the user's where a server has no system role."""
-    for message in request[:1] if prompt else ():
-        content, hidden = message["content"], say("settings.hidden")
-        holder, key = (message, "content") if isinstance(content, str) else (content[0], "text")
-        if holder.get(key, "").startswith(prompt):
-            holder[key] = hidden + holder[key].removeprefix(prompt)
 
 
 def _size(options: JsonObject) -> int:

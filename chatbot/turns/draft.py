@@ -1,5 +1,6 @@
 """What sending a message would do: its price, and the request itself. It changes nothing, and blocks."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -7,9 +8,12 @@ from chatbot.billing.budget import Budget
 from chatbot.billing.cache import likely_cached
 from chatbot.billing.pricing import is_exact, need_of
 from chatbot.errors import ChatError
+from chatbot.locales import say
 from chatbot.memory.planner import Planner, PreparedRequest
 from chatbot.memory.prompt import Part
-from chatbot.records import ChatMessage, JsonObject, Visitor
+from chatbot.models.servers import Servers
+from chatbot.records import ChatMessage, JsonObject, PromptInput, Visitor
+from chatbot.settings import Settings
 from chatbot.store.database import Database
 from chatbot.tokens.remote import hurried
 from chatbot.turns.fit import require_fit
@@ -43,7 +47,6 @@ class Preview:
     messages: list[ChatMessage]
     tokens: int
     parts: dict[Part, int]
-    body: JsonObject
 
 
 class Drafts:
@@ -53,11 +56,15 @@ class Drafts:
         planner: Planner,
         questions: QuestionBuilder,
         budget: Budget,
+        servers: Servers,
+        settings: Settings,
     ) -> None:
         self._database = database
         self._planner = planner
         self._questions = questions
         self._budget = budget
+        self._servers = servers
+        self._hidden = settings.system_prompt if settings.hide_system_prompt else ""
 
     def price(self, session_id: str, visitor: Visitor, text: str, replaces: int | None) -> Draft:
         with hurried() as hurry:
@@ -105,18 +112,29 @@ class Drafts:
             dearer_tier=price.tier(tokens) > price.tier(last),
         )
 
-    def preview(self, session_id: str, text: str, replaces: int | None, must_fit: bool) -> Preview:
+    def preview(self, session_id: str, text: str, replaces: int | None) -> Preview:
         from chatbot.models.prompt_template import render
 
         request = self._planner.after_window_trim(self._next_request(session_id, text, replaces))
-        if must_fit:
-            require_fit(request)
-        prompt, config = request.prompt, request.config
-        messages = render(prompt.input)
-        body = {"model": config.model, "messages": messages} | (
-            {"tools": config.tools} if config.tools else {}
-        )
-        return Preview(messages, prompt.tokens, prompt.parts, body)
+        require_fit(request)
+        prompt = request.prompt
+        return Preview(render(self._shown(prompt.input)), prompt.tokens, prompt.parts)
+
+    def body(self, session_id: str, visitor: Visitor, text: str, replaces: int | None) -> JsonObject:
+        """In its server's dialect, with the reply limit that caps and budgets leave."""
+        request = self._planner.after_window_trim(self._next_request(session_id, text, replaces))
+        config = request.config
+        allowed = config.reply_tokens + config.thinking_budget
+        # One that would be refused is shown too: it tells why.
+        with self._database.reading() as connection, suppress(ChatError):
+            allowed = check_sendable(connection, self._budget, request, visitor)
+        server = self._servers.server_of(config.model)
+        return server.body(config.model, self._shown(request.prompt.input), config.call_options(allowed))
+
+    def _shown(self, prompt: PromptInput) -> PromptInput:
+        if not self._hidden:
+            return prompt
+        return replace(prompt, system=prompt.system.replace(self._hidden, say("settings.hidden"), 1))
 
     def _next_request(self, session_id: str, text: str, replaces: int | None) -> PreparedRequest:
         """A reply that is still being written will be part of it, and counts as last saved."""

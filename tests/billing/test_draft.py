@@ -80,3 +80,22 @@ def test_a_price_from_another_list_says_so(chats):
     chat = chats(**house(model="gpt-4o", models=""))
     line = draft_line(draft(chat), "x", "en")
     assert "maker's price" in line["line"] and "may charge another" in line["caveats"]
+
+
+@pytest.mark.parametrize("provider", ["dashscope", "openai"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"temperature": 0.3, "tools": True}, {"thinking": True}, {"thinking": True, "token_cap": 900}],
+)
+def test_the_exact_request_is_the_whole_body(chats, server, provider, options):
+    chat = chats(provider=provider, api_key="sk-test-key", model="qwen-plus")
+    chat.send("Hello")
+    chat.do(Service.set_options, options)
+    shown = chat.do(Service.exact_request, "And then?")
+    chat.send("And then?")
+    assert shown == server.requests[-1].body
+
+
+def test_a_request_that_would_be_refused_can_still_be_read(chats):
+    chat = chats(context_window_tokens=1_024)
+    assert chat.do(Service.exact_request, words(2_000))["messages"][-1]["content"] == words(2_000)

@@ -16,6 +16,7 @@ from chatbot.service import Service
 from tests.support.apps import new_id
 from tests.support.chats import words
 from tests.support.documents import picture, refusal
+from tests.support.engines import Plain, open_chat, routed
 from tests.support.old_chats import import_file
 
 SEES, BLIND = "qwen3.7-plus", "qwen-plus"
@@ -130,6 +131,16 @@ def test_a_model_that_cannot_see_never_drops_an_image_silently(chat, server):
     assert not sent_images(server.requests[-1])
     assert is_near(chat.now.calls[-1], server.requests[-1])
     assert chat.history[-1].notes["notices"] == [["files.unseen", {"model": BLIND, "count": 1}]]
+
+
+def test_a_model_that_can_see_is_offered_though_the_owner_listed_none(chats):
+    chat = chats()
+    assert chat.service.info().vision_models == (SEES,)
+    chat.do(Service.set_options, {"model": SEES})
+    assert chat.now.config.vision
+    assert chats(public=True).service.info().vision_models == ()
+    with Plain(routed("a"), routed("b", architecture={"input_modalities": ["text", "image"]})) as router:
+        assert open_chat(chats, router).service.info().vision_models == ("b",)
 
 
 @pytest.mark.parametrize("current", [SEES, BLIND])

@@ -137,6 +137,8 @@ def test_the_second_model_takes_over_when_the_first_cannot_be_loaded(
     (first / broken).write_text("{}")
     monkeypatch.setattr("chatbot.models.built_in.BUILT_IN_MODELS", (str(first), str(second)))
     chat = chats(provider="local", base_url=None, max_reply_tokens=4)
+    shown = chat.do(Service.exact_request, "Hi")  # which may come before any weights
+    assert (shown["max_tokens"], shown["enable_thinking"]) == (4, False)
     assert chat.send("Hi").error is None
     assert (chat.now.calls[0].model, chat.service.info().status.state) == ("second", "ready")
 

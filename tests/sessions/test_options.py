@@ -101,7 +101,8 @@ def test_a_hidden_system_prompt_is_sent_but_never_shown(chats, server):
     chat.send("Hello")
     assert server.requests[0].body["messages"][0]["content"] == "SECRET recipe"
     shown = chat.preview("More")
-    assert "SECRET" not in json.dumps([shown.messages, shown.body, chat.read(Service.export_document)])
+    body = chat.do(Service.exact_request, "More")
+    assert "SECRET" not in json.dumps([shown.messages, body, chat.read(Service.export_document)])
     chat.send("More")
     assert shown.tokens == server.requests[-1].input_tokens
 

@@ -33,8 +33,8 @@ def routes(service: Service) -> list[Route]:
     async def exact(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await fields(request, text=str, replaces=int | None)
         async with request.state.resources.costly("draft", request, session_id, visitor):
-            shown = await service.preview(session_id, given["text"], given.get("replaces"), must_fit=False)
-        return JSONResponse({"text": json.dumps(shown.body, ensure_ascii=False, indent=2)})
+            body = await service.exact_request(session_id, visitor, given["text"], given.get("replaces"))
+        return JSONResponse({"text": json.dumps(body, ensure_ascii=False, indent=2)})
 
     async def message(request: Request, session_id: str, visitor: Visitor, language: Language) -> Response:
         given = await fields(request, id=int)
