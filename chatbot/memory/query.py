@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from chatbot.locales import Language
-from chatbot.memory.terms import UNSPACED, bulk, ends, is_character, language_of, normal, search_terms
+from chatbot.memory.terms import (
+    UNSPACED,
+    all_terms,
+    bulk,
+    ends,
+    is_character,
+    language_of,
+    normal,
+    search_terms,
+)
 from chatbot.records import Message
 
 SHORT_BULK = 90  # about twenty words: a longer message stands on its own
@@ -111,9 +120,7 @@ def _follows_up(plain: str) -> bool:
 
 def _subject_words(plain: str) -> float:
     """About how many words name what the message is about. A Chinese word is two characters."""
-    terms = [
-        term for term in search_terms(_NO_SUBJECT_PHRASES.sub(" ", plain)) if term not in _NO_SUBJECT_WORDS
-    ]
+    terms = [term for term in all_terms(_NO_SUBJECT_PHRASES.sub(" ", plain)) if term not in _NO_SUBJECT_WORDS]
     return sum(0.5 if is_character(term) else not UNSPACED.match(term) for term in terms)
 
 

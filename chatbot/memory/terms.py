@@ -101,8 +101,8 @@ def ends(question: str) -> str:
     return f"{question[:QUESTION_ENDS]} {question[-QUESTION_ENDS:]}"
 
 
-def search_terms(question: str) -> list[str]:
-    """What to look for. A term holds only letters, digits and spaces, so it is never query syntax."""
+def all_terms(question: str) -> list[str]:
+    """A term holds only letters, digits and spaces, so it is never query syntax."""
     text = STOP_PHRASES.sub(" ", normal(ends(question)).lower())
     terms = []
     for part in re.split(f"({UNSPACED.pattern})", text):
@@ -114,7 +114,12 @@ def search_terms(question: str) -> list[str]:
             terms += [word for word in words if word not in STOP_WORDS]
             if len(words) > 1:  # 10.0.3.7 or max_retries, as a phrase
                 terms.append(" ".join(words))
-    terms = list(dict.fromkeys(terms))
+    return list(dict.fromkeys(terms))
+
+
+def search_terms(question: str) -> list[str]:
+    """Those to look for."""
+    terms = all_terms(question)
     if len(terms) > MAX_TERMS:  # a long question has words enough without single characters
         terms = [term for term in terms if not is_character(term)]
     return terms if len(terms) <= MAX_TERMS else terms[: MAX_TERMS // 2] + terms[-MAX_TERMS // 2 :]

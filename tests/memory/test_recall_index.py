@@ -116,6 +116,19 @@ def test_the_words_of_a_rework_do_not_hide_a_real_question(question):
 
 
 @pytest.mark.parametrize(
+    "question",
+    [
+        "仓库里那批进口咖啡豆的供应商叫什么名字，合同约定的交货日期是哪天？",
+        "请列出咖啡豆供应商合同中关于违约责任和争议解决方式的全部条款以及对应的赔偿金额",
+        "把这批进口咖啡豆的供应商、合同编号、交货日期和付款方式整理出来，存成Excel",
+    ],
+)
+def test_a_long_question_in_chinese_is_searched(question):
+    fact = "进口咖啡豆的供应商是云岭贸易，合同约定的交货日期是三月五日，违约责任和赔偿金额另议。"
+    assert fact in ask(holding(fact, *filler(30)), question).text
+
+
+@pytest.mark.parametrize(
     ("fact", "before", "follow_up"),
     [
         ("My cats are Miso and Tofu.", ["What is my first cat called?"], "and the second one?"),
