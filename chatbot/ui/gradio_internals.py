@@ -7,11 +7,13 @@ import asyncio
 import inspect
 import os
 import re
+import socket
 import sys
 import time
 from contextvars import Context
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -47,6 +49,7 @@ JOIN_PATH, STREAM_PATH, CANCEL_PATH = "/gradio_api/queue/join", "/gradio_api/que
 PLAIN_PATHS = ("/gradio_api/call/{api_name}/{event_id}", "/gradio_api/call/v2/{api_name}/{event_id}")
 MAX_KEY_CHARS = 100
 PLAIN_BACKLOG = 200
+LISTENERS = 16
 IDLE_SECONDS = 0.5  # Gradio's own loops are left with only the app's end to notice
 
 
@@ -197,6 +200,10 @@ class PlainBlocks(gr.Blocks):
         without_components: Any = SimpleNamespace(default_config=self.default_config, blocks={})
         self.state_holder.blocks = without_components
 
+    async def run_extra_startup_events(self) -> None:
+        await _add_listeners(self.server)
+        await super().run_extra_startup_events()
+
     def get_config_file(self) -> Any:
         # Each tab would hold a connection open for its `gr.State`, and a browser allows a host only six.
         return super().get_config_file() | {"connect_heartbeat": False}
@@ -235,6 +242,21 @@ class PlainBlocks(gr.Blocks):
             return await super().postprocess_data(block_fn, predictions, state)
         values = [predictions] if len(block_fn.outputs) == 1 else predictions
         return [None if isinstance(value, Enum) else value for value in values]  # the end of a stream
+
+
+async def _add_listeners(server: Any) -> None:
+    """uvloop takes one connection from a listener in each of its rounds, which a crowd's streams make long.
+
+    Newcomers would wait for seconds in the system's queue, so several listeners share the socket.
+    """
+    loop, config = asyncio.get_running_loop(), server.config
+    if isinstance(loop, asyncio.BaseEventLoop):  # Python's own takes all that wait
+        return
+    protocol = partial(config.http_protocol_class, config, server.server_state, server.lifespan.state)
+    for bound in server.servers[0].sockets * (LISTENERS - 1):
+        shared = socket.socket(fileno=os.dup(bound.fileno()))
+        listener = await loop.create_server(protocol, sock=shared, ssl=config.ssl, backlog=config.backlog)
+        server.servers.append(listener)  # to be closed with the first
 
 
 async def join_queue(request: Request, given: dict[str, Any]) -> JSONResponse:

@@ -1,10 +1,13 @@
 """Each thing that we assume of Gradio's internals. If an upgrade breaks one, mend `ui/gradio_internals.*`."""
 
+import asyncio
 import inspect
 import json
 import re
+import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import gradio as gr
@@ -18,6 +21,7 @@ from gradio.state_holder import StateHolder
 from chatbot.errors import SetupError
 from chatbot.ui import gradio_internals
 from chatbot.ui.head import static
+from tests.support.apps import free_port
 from tests.support.pages import expect, serving
 from tests.support.standin import Reply
 
@@ -111,6 +115,31 @@ def test_a_session_still_copies_no_config():
     StateHolder().set_blocks(demo)
     demo.keep_no_deep_links()
     assert (demo.state_holder["tab"].config_values, demo.state_holder["tab"][state._id]) == ({}, 7)
+
+
+def test_a_busy_server_takes_all_who_wait_at_once_and_frees_its_port_on_closing():
+    address = "127.0.0.1", free_port()
+    with gradio_internals.PlainBlocks(analytics_enabled=False) as demo:
+        pass
+    demo.launch(server_port=address[1], prevent_thread_lock=True, quiet=True, ssr_mode=False, _frontend=False)
+
+    async def taken_in_four_rounds():
+        before = set(demo.server.server_state.connections)
+        with ExitStack() as stack:
+            for _ in range(12):  # the loop is held meanwhile, as by a crowd's streams
+                stack.enter_context(socket.create_connection(address))
+            for _ in range(4):
+                await asyncio.sleep(0)
+            return len(demo.server.server_state.connections - before)
+
+    try:
+        loop = demo.server.servers[0].get_loop()
+        assert asyncio.run_coroutine_threadsafe(taken_in_four_rounds(), loop).result(60) == 12
+    finally:
+        demo.close(verbose=False)
+    demo.server.thread.join(60)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(address)
 
 
 def test_mounting_is_still_noticed():
