@@ -133,16 +133,12 @@ class Meter:
             listener.on_change(call, output)
 
         listener.on_change(call, output)
-        thinking = min(config.thinking_budget, allowed // 2)
         status: CallStatus = "cut"
         try:
             if stop.status:
                 raise Stopped
             model = self._provider.chat_model(config.model).bind(
-                max_tokens=allowed - thinking,
-                thinking_budget=thinking,
-                temperature=config.temperature,
-                tools=list(config.tools),
+                **config.call_options(allowed),
                 **({"tool_choice": request.tool_choice} if request.tool_choice else {}),
             )
             try:

@@ -40,7 +40,7 @@ class SessionUseCases(UseCases):
 
     async def snapshot(self, session_id: str, visitor: Visitor, call_pages: int = 1) -> Snapshot:
         async with aclosing(self.watch(session_id, visitor, 0, call_pages)) as snapshots:
-            return await anext(snapshots)
+            return await self._snapshots.with_recall(await anext(snapshots))
 
     async def history(self, session_id: str) -> list[Message]:
         await self.start()

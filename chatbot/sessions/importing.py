@@ -165,7 +165,7 @@ class Importer:
         outgrown: Session | None = None,
     ) -> None:
         size = sum(map(messages.size, given.messages)) + sum(map(attachments.size, given.files))
-        size += sum(messages.ROW_BYTES + len(made.summary.encode()) for made in given.compactions)
+        size += sum(map(compactions.size, given.compactions))
         extra = sum(messages.ROW_BYTES + len(call.model.encode()) for call in given.calls)
         extra += len(str(given.options).encode())
         asked = [message for message in given.messages if message.role == "user"] or given.messages

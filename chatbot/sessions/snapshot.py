@@ -125,6 +125,16 @@ class SnapshotReader:
             if not self._turns.stream_of(session_id):
                 await asyncio.sleep(POLL_SECONDS)
 
+    async def with_recall(self, snapshot: Snapshot) -> Snapshot:
+        """A running turn's frames leave it out, since it takes building the prompt again."""
+        if snapshot.recall:
+            return snapshot
+        planner = self._planner
+        recall = await planner.run_for_session(
+            lambda each: planner.recall_status(planner.current(each)), snapshot.session.id, as_drafted=True
+        )
+        return replace(snapshot, recall=recall)
+
     async def history(self, session_id: str) -> list[Message]:
         """What the user and the assistant said on the current branch."""
         said = await self._database.read(messages.branch, session_id)

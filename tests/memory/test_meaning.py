@@ -11,6 +11,7 @@ from chatbot.service import Service
 from chatbot.store import tables
 from tests.support.apps import until
 from tests.support.needs import lacking
+from tests.support.standin import Reply
 
 ON = {"recall_by_meaning": True, "context_window_tokens": 1024}
 FACTS = {
@@ -97,6 +98,12 @@ def test_it_is_loaded_only_when_needed_and_no_turn_waits(chats, server, watched)
     assert "Octavia" in server.requests[-1].body["messages"][-1]["content"]
     until(lambda: chat.now.recall.share == 0.25)
     assert chat.now.recall.indexing
+    server.script(Reply("one two", stall_after=1))
+    turn = chat.begin("And its year?")
+    until(lambda: chat.now.state)
+    assert chat.now.recall.indexing  # during a turn too
+    chat.stop()
+    turn.result()
     watched.may_load.set()
     assert not ready(chat).now.recall.indexing
 
