@@ -2,14 +2,26 @@ import os
 import shutil
 import sys
 
+import hypothesis
 import pytest
 
 from chatbot.models.catalogue import Catalogue
 from chatbot.models.catalogue_file import Host
+from chatbot.tokens import sources
 from tests.support.apps import clean_environment
 from tests.support.chats import Chats
+from tests.support.clocks import keep_within_one_day
 from tests.support.needs import lacking
 from tests.support.standin import StandIn
+
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("repeatable")
 
 
 def pytest_configure():
@@ -33,6 +45,21 @@ def _no_settings_from_outside(monkeypatch, tmp_path):
     monkeypatch.setenv("CHATBOT_DATABASE_URL", f"sqlite:///{tmp_path / 'chat.db'}")
     monkeypatch.setenv("CHATBOT_RECALL_BY_MEANING", "false")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_vocabulary_from_the_hub(monkeypatch):
+    """Counts would depend on the hub's cache, and change in mid-test as a download lands."""
+    on_disk = sources.on_disk
+    monkeypatch.setattr(
+        sources, "on_disk", lambda source: None if source.startswith("Qwen/") else on_disk(source)
+    )
+    monkeypatch.setattr(sources, "fetch", lambda source: None)
+
+
+@pytest.fixture(autouse=True)
+def _no_midnight(request):
+    keep_within_one_day(300 if request.node.get_closest_marker("slow") else 60)
 
 
 @pytest.fixture

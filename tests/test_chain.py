@@ -60,12 +60,14 @@ print("gradio" in sys.modules)
 
 def test_every_way_of_calling_works_from_any_loop_or_thread(build, server):
     chain, asked = build(), {"user_input": "Hello"}
-    server.script(Reply("one two three", pace=0.1))
+    pieces = []
+    server.script(Reply("one two three", ready=lambda sent: len(pieces) == sent))
 
     async def streamed():
         return "".join([piece async for piece in chain.astream(asked, CONFIG)])
 
-    assert list(chain.stream(asked, CONFIG)) == ["one", " two", " three"]
+    pieces.extend(chain.stream(asked, CONFIG))
+    assert pieces == ["one", " two", " three"]
     assert asyncio.run(chain.ainvoke(asked, CONFIG)) == asyncio.run(streamed()) == DEFAULT_TEXT
     assert (chain | RunnableLambda(str.upper)).invoke(asked, CONFIG) == DEFAULT_TEXT.upper()
     assert chain.with_config(CONFIG).invoke(asked) == DEFAULT_TEXT
@@ -81,8 +83,15 @@ def test_leaving_a_stream_stops_and_records_the_turn(build, server, chats):
     stream = chain.stream({"user_input": "Count"}, CONFIG)
     assert next(stream) == "one"
     stream.close()
-    with pytest.raises(TimeoutError):
-        asyncio.run(asyncio.wait_for(chain.ainvoke({"user_input": "Count"}, CONFIG), 1))
+
+    async def cancelled():
+        call = asyncio.create_task(chain.ainvoke({"user_input": "Count"}, CONFIG))
+        await asyncio.to_thread(until, lambda: len(server.requests) == 2)
+        call.cancel()
+        await call
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(cancelled())
     stored = chats().other("user_123")
     until(lambda: [call.status for call in stored.now.calls] == ["stopped", "stopped"])
 

@@ -66,7 +66,7 @@ def test_the_most_that_the_reply_can_add_is_what_the_request_allows(chats, serve
 
 def test_it_counts_a_running_reply(chats, server):
     go_on = threading.Event()
-    server.script(Reply(words(300), gate=(300, go_on)))
+    server.script(Reply(chunks=[words(300)], gate=(1, go_on)))
     chat = chats()
     ended = chat.begin("Hello")
     during = until(lambda: (priced := draft(chat)).tokens > 330 and priced)

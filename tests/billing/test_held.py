@@ -9,6 +9,7 @@ from chatbot.errors import ChatError
 from chatbot.service import Service
 from chatbot.store import ledger
 from tests.support.apps import App, free_port, new_id, until
+from tests.support.clocks import Silences
 from tests.support.money import house, usage
 from tests.support.standin import Reply
 
@@ -47,9 +48,10 @@ def test_stopped_calls_cannot_pass_a_budget(chats, server, limit):
     assert (budget.spent, budget.held) == (spent, held)
 
 
-def test_a_stall_holds_too_and_so_does_a_sessions_cap(chats, server):
+def test_a_stall_holds_too_and_so_does_a_sessions_cap(chats, server, monkeypatch):
     server.script(Reply("One two", stall_after=1))
-    chat = chats(**house(stall_seconds=0.2))
+    chat = chats(**house(stall_seconds=100))
+    Silences(monkeypatch, 101, when=lambda: chat.frames and chat.frames[-1].answer)
     chat.do(Service.set_options, {"token_cap": 1_000})
     assert chat.send("Hello").error
     totals = chat.now.totals

@@ -61,7 +61,7 @@ def test_the_reply_shrinks_to_the_budget_and_the_next_is_refused(chats, server, 
 
 def test_two_replicas_never_pass_it_and_agree_with_the_server(chats, server, database_url):
     draw = random.Random(1)
-    server.responder = lambda body: Reply(words(draw.randint(5, 300)))
+    server.responder = lambda body: Reply(words(draw.randint(150, 300)))  # too much, whoever gets which
     settings = house(database_url=database_url, daily_cost="0.15 USD", max_reply_tokens=300)
     replicas = [chats(**settings), chats(**settings)]
     people = [replicas[n % 2].other(visitor=Visitor.of(new_id())) for n in range(8)]

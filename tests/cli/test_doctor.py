@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from chatbot.cli.main import main
-from tests.support.engines import Plain, Vllm, catalogue
+from tests.support.engines import Plain, Vllm, absent, catalogue
 from tests.support.standin import Reply
 
 # Read as this module loads, since the tests are then shielded from the environment.
@@ -72,11 +72,9 @@ def test_a_wrong_key_fails_and_is_not_printed(server, monkeypatch, capsys):
 
 
 def test_each_server_is_checked_and_only_the_default_decides(monkeypatch, capsys, tmp_path):
-    with Plain("m") as down:
-        pass
     with Vllm("own", window=4096) as home, Plain("house") as plain:
         plain.responder = lambda _: Reply("Hi", usage=None)
-        own = catalogue(tmp_path, down=down, plain=plain)
+        own = catalogue(tmp_path, down=absent(), plain=plain)
         code, lines = doctor(monkeypatch, capsys, CHATBOT_BASE_URL=home.url, CHATBOT_CATALOGUE=own)
     said = "\n".join(lines)
     assert code == 0 and said.count("FAILED") == 1

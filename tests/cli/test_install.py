@@ -2,12 +2,12 @@
 
 import subprocess
 
-import httpx
 import pytest
 
 from tests.support.apps import App, new_id
 from tests.support.hub import Hub
 from tests.support.installs import copy_project, new_environment, space_files, uv
+from tests.support.people import client
 from tests.support.standin import DEFAULT_TEXT
 
 pytestmark = pytest.mark.slow
@@ -38,8 +38,8 @@ def test_an_installed_copy_is_complete(way, source, python, server, tmp_path):
     uv("pip", "install", "--python", python, wanted)
     command = [python.with_name("chatbot")]
 
-    with App(tmp_path, server, command) as app:
-        page = httpx.get(app.url)
+    with App(tmp_path, server, command) as app, client(app) as http:
+        page = http.get("/")
         assert page.status_code == 200
         assert "meteredChat" in page.text
         assert app.call("chat", "你好", new_id())["answer"] == DEFAULT_TEXT

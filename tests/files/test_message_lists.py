@@ -4,7 +4,7 @@ import io
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from chatbot.errors import ChatError
@@ -188,7 +188,6 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.lists(VALUES, min_size=1), st.integers(1, 9), st.sampled_from([None, 1]), st.booleans())
 def test_where_a_read_ends_makes_no_difference(values, read_chars, indent, as_lines):
     chats = [{"messages": value} for value in values]
@@ -198,7 +197,6 @@ def test_where_a_read_ends_makes_no_difference(values, read_chars, indent, as_li
         assert json.dumps(list(ChatFile(io.BytesIO(text.encode()), None))) == json.dumps(chats)
 
 
-@settings(derandomize=True, deadline=None)
 @given(VALUES)
 def test_any_json_is_read_or_refused(document):
     try:

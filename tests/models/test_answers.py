@@ -21,6 +21,7 @@ from chatbot.models.sse import DONE, EventReader
 from chatbot.models.think_tags import ThinkSplitter
 from chatbot.models.usage import read_cost, read_usage
 from chatbot.records import Message, PromptInput
+from tests.support.clocks import Silences
 from tests.support.providers import ask, counters, hosted, stream
 from tests.support.standin import Reply
 
@@ -73,7 +74,6 @@ def test_every_form_gives_the_text_the_bill_and_a_finish(server, body, content_t
     assert result.whole.response_metadata["finish_reason"] == "stop"
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(st.sampled_from(list(FORMS.values())), st.sets(st.integers(1, 300)))
 def test_events_are_the_same_wherever_the_bytes_are_cut(body, cuts):
     def read(pieces):
@@ -130,7 +130,7 @@ def test_thinking_parts_are_reasoning(server):
         (" plain <b>text</th", "", " plain <b>text</th"),
     ],
 )
-@settings(derandomize=True, database=None, deadline=None, max_examples=30)
+@settings(max_examples=30)
 @given(cuts=st.sets(st.integers(1, 30)))
 def test_a_wrong_guess_about_an_open_block_is_put_right(expect_open, sent, reasoning, text, cuts):
     assert split(sent, cuts, ThinkSplitter(expect_open)) == (reasoning, text)
@@ -220,8 +220,12 @@ def model_on(server, **fields):
     return provider.chat_model("qwen-max").model_copy(update=fields)
 
 
-def called(model):
-    output = CallOutput(counters().get("qwen-max"))
+def new_output():
+    return CallOutput(counters().get("qwen-max"))
+
+
+def called(model, output=None):
+    output = output or new_output()
     try:
         asyncio.run(stream_call(model, PromptInput(question=Message("user", "hi")), output, lambda: None))
     except ModelError as error:
@@ -229,12 +233,23 @@ def called(model):
     return output, None
 
 
+def test_keep_alives_put_off_a_stall(server, monkeypatch):
+    silences = Silences(monkeypatch, 10, when=lambda: server.requests)
+    server.script(Reply("a b", keep_alive=b": working\n\n", ready=lambda _: silences.passed > 200))
+    assert called(model_on(server, stall_seconds=50, stall_is_set=True))[1] is None
+
+
+def test_a_server_nearby_may_take_long_over_its_first_word(server, monkeypatch):
+    output = new_output()
+    Silences(monkeypatch, 101, when=lambda: server.requests and not output.content)
+    server.script(Reply("a b", pauses=2))
+    assert called(model_on(server, stall_seconds=100, stall_is_set=False), output)[1] is None
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "limits", "entry"),
     [
-        ({"pauses": 50, "keep_alive": b": working\n\n"}, {"stall_seconds": 2, "stall_is_set": True}, None),
-        ({"pauses": 10}, {"stall_seconds": 0.1, "stall_is_set": False}, None),
         ({"stall_after": 0}, {"stall_seconds": 0.3, "stall_is_set": True}, "stalled"),
         ({"stall_after": 1}, {"stall_seconds": 0.3, "stall_is_set": False}, "stalled"),
         ({"stall_after": 0}, {"stall_is_set": False, "deadline_seconds": 0.3}, "deadline"),
@@ -242,7 +257,7 @@ def called(model):
         ({"chunks": ["a"] * 100_000, "pace": 0.01}, {"deadline_seconds": 0.3}, "deadline"),
     ],
 )
-def test_only_a_real_silence_or_the_deadline_ends_a_call(server, reply, limits, entry):
+def test_a_real_silence_or_the_deadline_ends_a_call(server, reply, limits, entry):
     server.script(Reply("a b", **reply))
     assert called(model_on(server, **limits))[1] == entry
 

@@ -21,7 +21,7 @@ from chatbot.models.built_in import BUILT_IN_MODELS
 from chatbot.models.request_body import to_openai
 from chatbot.service import Service
 from tests.support import tiny_qwen
-from tests.support.apps import ROOT
+from tests.support.apps import ROOT, free_port
 from tests.support.needs import lacking
 from tests.support.providers import TOOL, ask, provider_with, stream, until
 from tests.support.standin import StandIn
@@ -119,7 +119,7 @@ def test_qwen3s_architecture_and_template_run_with_thinking_on_and_off(chats, fo
     model = tiny_qwen.write(tmp_path / "Qwen3-tiny", folder)
     chat = chats(provider="local", base_url=None, model=str(model), max_reply_tokens=6)
     for thinking, tools in ((False, False), (True, False), (False, True), (True, True)):
-        chat.do(Service.set_options, {"thinking": thinking, "tools": tools})
+        chat.do(Service.set_options, {"thinking": thinking, "tools": tools, "temperature": 0})
         assert chat.send("你好, what is 2+2?").error is None
         call = chat.now.calls[-1]
         assert (call.source, call.input_tokens) == ("billed", call.counted_input)
@@ -137,6 +137,7 @@ def test_the_second_model_takes_over_when_the_first_cannot_be_loaded(
     (first / broken).write_text("{}")
     monkeypatch.setattr("chatbot.models.built_in.BUILT_IN_MODELS", (str(first), str(second)))
     chat = chats(provider="local", base_url=None, max_reply_tokens=4)
+    chat.do(Service.set_options, {"temperature": 0})
     shown = chat.do(Service.exact_request, "Hi")  # which may come before any weights
     assert (shown["max_tokens"], shown["enable_thinking"]) == (4, False)
     assert chat.send("Hi").error is None
@@ -151,7 +152,7 @@ def test_a_cancel_frees_the_engine(real):
         await seen.wait()
         task.cancel()
         await until(lambda: all(thread.name != "model-stream" for thread in threading.enumerate()))
-        assert (await stream(real, max_tokens=2)).text
+        assert (await stream(real, max_tokens=2, temperature=0.0)).text
 
     asyncio.run(run())
 
@@ -257,8 +258,7 @@ def test_a_failure_names_the_way_out_and_the_next_message_tries_again(hub):
 
 
 def test_a_hub_that_does_not_answer(hub, monkeypatch):
-    with StandIn() as gone:
-        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{gone.port}")
+    monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{free_port()}")
     assert failure(provider_with(provider="local")).key == "models.hub_unreachable"
 
 

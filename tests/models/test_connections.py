@@ -200,6 +200,7 @@ def test_a_ready_connection_that_the_server_ends_costs_no_failed_call(chats, ser
     if farewell:
         server.script(Reply(status=408))
     else:
+        until(lambda: secured.opened)
         secured.hang_up()
     assert answered(chat)
     assert [call.status for call in chat.now.calls] == ["done"]

@@ -12,6 +12,7 @@ from chatbot.errors import ModelError, ModerationError
 from chatbot.models.catalogue import Catalogue
 from chatbot.models.request_body import CallOptions, request_body
 from tests.support.chats import Chats, is_summary, words
+from tests.support.clocks import Silences
 from tests.support.engines import catalogue
 from tests.support.providers import TOOL, ask, hosted
 from tests.support.standin import Reply, StandIn
@@ -394,9 +395,10 @@ def test_a_finish_reason_is_stored_as_what_it_means_and_its_bill_is_kept(
     "silence",
     [Reply("a", stall_after=0), Reply(status=504), Reply("a", cut_after=0), Reply(finish="network_error")],
 )
-def test_a_call_that_was_left_silent_is_bought_once(chats, server, silence):
+def test_a_call_that_was_left_silent_is_bought_once(chats, server, monkeypatch, silence):
     server.responder = lambda body: silence
-    last = on(chats, stall_seconds=1 if silence.stall_after == 0 else 60).send("Hi")
+    Silences(monkeypatch, 101, when=lambda: silence.stall_after == 0 and server.requests)
+    last = on(chats, stall_seconds=100).send("Hi")
     assert (len(server.requests), last.error.rejected) == (1, False)
     assert last.totals.input_tokens
 
@@ -464,7 +466,9 @@ def test_a_model_that_thinks_unasked_still_summarises(chats, server, way, seen_b
     assert "hm hm" not in json.dumps(server.requests[-1].body)
 
 
-def test_endless_keep_alives_end_at_the_owners_deadline(chats, server):
+def test_endless_keep_alives_end_at_the_owners_deadline(chats, server, monkeypatch):
     server.responder = lambda body: Reply("a", pauses=100_000, keep_alive=b": working\n\n")
-    last = on(chats, deadline_seconds=1).send("Hi")
+    silences = Silences(monkeypatch, 25, when=lambda: server.requests)
+    last = on(chats, deadline_seconds=100).send("Hi")
     assert (len(server.requests), last.error.key) == (1, "models.deadline")
+    assert silences.passed < 200

@@ -9,7 +9,7 @@ from chatbot.errors import ChatError
 from chatbot.service import Service
 from tests.support.apps import until
 from tests.support.chats import words
-from tests.support.engines import LmStudio, Plain, Vllm, catalogue, open_chat, routed
+from tests.support.engines import LmStudio, Plain, Vllm, absent, catalogue, open_chat, routed
 from tests.support.providers import provider_with
 from tests.support.standin import Reply
 
@@ -151,11 +151,10 @@ def test_an_engine_that_is_recognised_late_has_its_model_loaded(chats):
 
 
 def test_a_server_that_starts_later_is_found_by_the_next_message(chats):
-    with Plain("m") as gone:
-        pass
-    chat = open_chat(chats, gone)
+    late = absent()
+    chat = open_chat(chats, late)
     assert chat.service.info().status.error.key == chat.send("Hi").error.key == "models.unreachable"
-    with Plain("m", port=gone.port):
+    with late:
         assert chat.send("Hi").error is None
 
 

@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from chatbot.errors import ModelGoneError, RetryableError, ServerTooLongError
 from chatbot.locales import entries
 from chatbot.models.catalogue import Catalogue
+from tests.support.clocks import Silences
 from tests.support.providers import KEY, ask, hosted
 from tests.support.standin import Reply, StandIn
 
@@ -124,16 +125,12 @@ def test_the_servers_wait_is_passed_on(server, kind, header, seconds):
         ({"finish": "content_filter"}, "a b c", ("moderation", False, False)),
     ],
 )
-def test_a_broken_stream_gives_its_text_and_then_its_fault(server, kind, fault, text, expected):
+def test_a_broken_stream_gives_its_text_and_then_its_fault(server, monkeypatch, kind, fault, text, expected):
     server.script(Reply("a b c", **fault))
-    result = ask(
-        hosted(
-            server,
-            kind,
-            stall_seconds=0.5 if "stall_after" in fault else 60,
-            pace=3600 * ("stall_after" not in fault),
-        )
-    )
+    stalls, heard = "stall_after" in fault, [""]
+    Silences(monkeypatch, 101, when=lambda: stalls and server.requests and heard[-1] == text)
+    provider = hosted(server, kind, stall_seconds=100, pace=0 if stalls else 3600)
+    result = ask(provider, on_chunk=lambda so_far: heard.append(so_far.text))
     assert (result.text, facts(result)) == (text, expected)
 
 

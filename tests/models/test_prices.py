@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from chatbot.models.catalogue import Catalogue
@@ -89,7 +89,6 @@ def test_format(cost, currency, shown):
     assert format_cost(Decimal(cost), currency) == shown
 
 
-@settings(derandomize=True, database=None)
 @given(st.integers(1, 10**9), st.integers(0, 15))
 def test_a_shown_cost_is_within_a_twentieth_of_the_real_one(digits, places):
     cost = Decimal(digits).scaleb(-places)

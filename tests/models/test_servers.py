@@ -11,7 +11,7 @@ from chatbot.errors import ChatError, SetupError
 from chatbot.models import servers
 from chatbot.service import Service
 from tests.support.chats import words
-from tests.support.engines import Plain, Vllm, catalogue, routed
+from tests.support.engines import Plain, Vllm, absent, catalogue, routed
 from tests.support.standin import DEFAULT_TEXT, Reply
 
 KEYLESS = {"provider": None, "dashscope_api_key": None, "base_url": None}
@@ -53,11 +53,9 @@ def test_a_session_moves_between_servers_and_each_gets_only_its_own_key(chats, s
 
 @pytest.mark.slow
 def test_a_server_that_is_down_or_slow_or_keyless_affects_no_other(chats, server, other, tmp_path):
-    with Plain("m") as down:
-        pass
     other.open.clear()
     with Plain("m", key="unset") as keyless:
-        chat = chats(catalogue=catalogue(tmp_path, other=other, down=down, keyless=keyless))
+        chat = chats(catalogue=catalogue(tmp_path, other=other, down=absent(), keyless=keyless))
         assert chat.send("Hi").error is None
         for name, key in (("m@down", "models.unreachable"), ("m@keyless", "servers.no_key")):
             chat.do(Service.set_options, {"model": name})

@@ -215,7 +215,7 @@ def test_gathered_text_goes_out_while_the_server_pauses(server, kind):
 
 @pytest.mark.parametrize(("kind", "stall_after"), [("dashscope", 1), ("tongyi", None)])
 def test_a_cancel_closes_the_connection(server, kind, stall_after):
-    server.script(Reply("word " * 400, stall_after=stall_after, pace=0.05))
+    server.script(Reply(chunks=[{"content": "a"}] * 10_000, stall_after=stall_after, pace=0.05))
 
     async def run():
         seen = asyncio.Event()

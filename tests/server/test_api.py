@@ -10,6 +10,7 @@ from gradio_client.exceptions import AppError
 
 from tests.support.apps import App, Refused, new_id, until
 from tests.support.chats import words
+from tests.support.databases import rows
 from tests.support.standin import DEFAULT_TEXT, Reply, StandIn
 
 pytestmark = pytest.mark.slow
@@ -37,15 +38,18 @@ def server():
 
 @pytest.fixture(scope="module")
 def app(server, tmp_path_factory):
-    with App(tmp_path_factory.mktemp("app"), server) as running:
+    with App(tmp_path_factory.mktemp("app"), server, stall_seconds=600) as running:
         yield running
 
 
 def test_gradio_client_streams_a_turn_and_sees_only_the_documented_endpoints(app, server):
     client, session = Client(app.url, verbose=False, analytics_enabled=False), new_id()
     assert set(client.view_api(return_format="dict")["named_endpoints"]) == {f"/{name}" for name in ENDPOINTS}
-    server.script(Reply("one two three", pace=0.1))
-    frames = list(client.submit(message="Count", session_id=session, api_name="/chat"))
+    frames = []
+    server.script(
+        Reply("one two three", ready=lambda sent: frames and len(frames[-1]["answer"].split()) == sent)
+    )
+    frames.extend(client.submit(message="Count", session_id=session, api_name="/chat"))
     record = server.requests[-1]
     assert (frames[0]["answer"], frames[0]["context_tokens"]) == ("", record.input_tokens)
     assert {"one", "one two"} <= {frame["answer"] for frame in frames}
@@ -182,19 +186,23 @@ def test_visitors_do_not_wait_for_each_other(app, server):
 
 
 def test_kill_9_loses_no_message_or_row_and_marks_the_reply(server, tmp_path):
-    session = new_id()
+    def is_saved(text):
+        return (text,) in rows(app.environment["CHATBOT_DATABASE_URL"], "SELECT content FROM messages")
+
+    session, go_on = new_id(), threading.Event()
     with App(tmp_path, server) as app:
         app.call("chat", "First", session)
-        server.script(Reply(" ".join(map(str, range(1, 400))), pace=0.05))
-        for frame in app.stream("chat", "Count", session):
-            if len(frame["answer"].split()) >= 60:
-                app.kill()
-                break
+        server.script(Reply("one two three", gate=(1, go_on), stall_after=2))
+        frames = app.stream("chat", "Count", session)
+        next(frames)
+        until(lambda: is_saved("one"))
+        go_on.set()
+        until(lambda: is_saved("one two"))
+        app.kill()
+        frames.close()
         app.start()
         *_, question, reply = app.call("history", session)
-        kept = reply["content"].split()
-        assert (question["content"], reply["status"]) == ("Count", "cut")
-        assert len(kept) >= 20 and kept == [str(n + 1) for n in range(len(kept))]  # 2 s is 40 numbers
+        assert (question["content"], reply["content"], reply["status"]) == ("Count", "one two", "cut")
         snapshot = app.call("snapshot", session)
         cut = snapshot["calls"][1]
         assert (snapshot["running"], cut["status"], cut["input_tokens"]) == (
@@ -202,5 +210,5 @@ def test_kill_9_loses_no_message_or_row_and_marks_the_reply(server, tmp_path):
             "cut",
             server.requests[-1].input_tokens,
         )
-        assert cut["output_tokens"] >= len(kept)
+        assert cut["output_tokens"] == 2
         assert app.call("chat", "Again", session)["answer"] == DEFAULT_TEXT

@@ -82,6 +82,7 @@ def test_a_class_shares_two_replicas_and_every_figure_agrees(database_servers, t
         "model": MODELS[0],
         "models": MODELS[1],
         "max_reply_tokens": REPLY_LIMIT,
+        "stall_seconds": 600,
         "daily_cost": f"{APP_COST} CNY",
     }
     with StandIn() as server, ExitStack() as stack:

@@ -5,11 +5,11 @@ import socket
 import subprocess
 import sys
 
-import httpx
 import pytest
 
 from chatbot.server.addresses import Proxies
 from tests.support.apps import ROOT, App, Refused, new_id
+from tests.support.people import client
 from tests.support.standin import Reply, StandIn
 
 pytestmark = pytest.mark.slow
@@ -38,8 +38,8 @@ def app(server, tmp_path_factory):
 @pytest.fixture
 def http(app):
     headers = {"X-Session": new_id(), "X-Visitor": new_id()}
-    with httpx.Client(base_url=app.url, headers=headers, timeout=60, trust_env=False) as client:
-        yield client
+    with client(app, headers) as caller:
+        yield caller
 
 
 def test_start_up_prints_the_budgets(app):
@@ -164,10 +164,7 @@ def test_a_proxy_that_start_up_could_not_see_turns_the_budgets_on(server, tmp_pa
 
 
 def test_a_password_covers_the_page_the_api_and_the_routes(server, tmp_path):
-    with (
-        App(tmp_path, server, password="open sesame") as app,
-        httpx.Client(base_url=app.url, trust_env=False) as http,
-    ):
+    with App(tmp_path, server, password="open sesame") as app, client(app) as http:
         ids = {"X-Session": new_id(), "X-Visitor": new_id()}
 
         def statuses():

@@ -174,7 +174,8 @@ def test_no_visitor_reaches_the_owners_page(app, owner):
 def test_a_class_on_one_address_works_behind_the_password(app, server):
     """Together they pass every limit of one address: turns at once, requests a minute and tokens a day."""
     students = [signed_in(app, **{"X-Forwarded-For": "198.51.100.30"}) for _ in range(30)]
-    server.script(*[Reply("ok ok", pace=0.5, usage={"prompt_tokens": 7_000, "completion_tokens": 2})] * 180)
+    usage, everyone = {"prompt_tokens": 7_000, "completion_tokens": 2}, len(server.requests) + 30
+    server.script(*[Reply("ok ok", usage=usage, ready=lambda _: len(server.requests) >= everyone)] * 180)
 
     def lesson(headers):
         session = new_id()

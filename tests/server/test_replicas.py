@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from tests.support.apps import ROOT, App, Refused, free_port, new_id, until
+from tests.support.apps import ROOT, WAIT_SECONDS, App, Refused, free_port, new_id, until
 from tests.support.databases import program, rows
 from tests.support.needs import lacking
 from tests.support.standin import DEFAULT_TEXT, Reply, StandIn
@@ -86,9 +86,8 @@ def cluster(database_servers, tmp_path_factory):
         apps = []
         for name in "ab":  # each with a temporary folder of its own, as on two machines
             (folder / name).mkdir()
-            apps.append(
-                App(folder, server, database_url=url, public=True, proxy_hops=1, TMPDIR=folder / name)
-            )
+            settings = {"database_url": url, "public": True, "proxy_hops": 1, "stall_seconds": 600}
+            apps.append(App(folder, server, TMPDIR=folder / name, **settings))
         proxy = stack.enter_context(nginx(folder, apps))
         stack.callback(lambda: [app.kill() for app in apps if app.process])
         list(ThreadPoolExecutor().map(App.start, apps))
@@ -173,9 +172,12 @@ def test_a_killed_replica_loses_nothing_accepted_and_disturbs_no_other_turn(clus
     here, there = cluster.clients
     lost, safe = replying(here), replying(there)
     cluster.apps[0].kill()
+    moved = f"UPDATE leases SET expires = expires + {{}} WHERE session_id = '{lost.session}'".format
+    rows(cluster.url, moved(3_600))
     assert here.replica() == cluster.apps[1].port
     assert here.call("snapshot", lost.session)["running"]  # until its lease runs out
-    until(lambda: not rows(cluster.url, f"SELECT 1 FROM leases WHERE session_id = '{lost.session}'"), 30)
+    rows(cluster.url, moved(-3_600))
+    until(lambda: not rows(cluster.url, f"SELECT 1 FROM leases WHERE session_id = '{lost.session}'"))
     assert here.said(lost.session) == [("Count", "done"), ("one two", "cut")]
     assert [(c["status"], c["output_tokens"]) for c in here.call("snapshot", lost.session)["calls"]] == [
         ("cut", 2)
@@ -198,18 +200,18 @@ def test_a_page_behind_nginx_is_told_when_its_replica_shuts_down(cluster, replyi
         page.locator("#chat").get_by_text("one two").wait_for()
         app.process.send_signal(signal.SIGTERM)
         page.get_by_text("The app is shutting down").wait_for()
-    assert app.process.wait(15) == 0
+    assert app.process.wait(WAIT_SECONDS) == 0
     assert "Traceback" not in app.log
 
 
 def test_sigterm_settles_running_turns_and_exits(cluster, replying):
     here, there = cluster.clients
     turn, app = replying(there), cluster.apps[1]
-    assert httpx.get(f"{app.url}/health").json() == {"status": "ok", "running_turns": 1}
+    assert httpx.get(f"{app.url}/health", timeout=60).json() == {"status": "ok", "running_turns": 1}
     app.process.send_signal(signal.SIGTERM)
     with pytest.raises(Refused, match="shut down"):
         list(turn.frames)
-    assert app.process.wait(15) == 0  # though the model never finishes
+    assert app.process.wait(WAIT_SECONDS) == 0  # though the model never finishes
     assert rows(cluster.url, "SELECT * FROM leases") == []
     assert here.said(turn.session)[1] == ("one two", "cut")
     assert books_balance(cluster.url)

@@ -147,7 +147,8 @@ def server():
 
 @pytest.fixture(scope="module")
 def app(server, tmp_path_factory):
-    with App(tmp_path_factory.mktemp("app"), server, public=True, proxy_hops=1, memory_mb=100) as running:
+    settings = {"public": True, "proxy_hops": 1, "memory_mb": 100, "stall_seconds": 600}
+    with App(tmp_path_factory.mktemp("app"), server, **settings) as running:
         yield running
     assert "Traceback" not in running.log, running.log
 
@@ -245,6 +246,7 @@ def test_exports_have_a_rate_limit_for_each_visitor(app, http):
     def export(**headers):
         return http.post("/page/export", json={"form": "json"}, headers=headers)
 
+    http.headers["X-Forwarded-For"] = "198.51.100.3"  # whose share no earlier test has used
     assert all(export().status_code == 200 for _ in range(A_MINUTE["export"]))
     refusal = next(each for each in (export() for _ in range(200)) if each.status_code != 200)
     assert refusal.status_code == 429 and "too often" in refusal.json()["detail"]

@@ -5,12 +5,12 @@ import signal
 import sys
 from pathlib import Path
 
-import httpx
 import pytest
 from gradio import tunneling
 
 from tests.support.apps import ROOT, App, new_id, until
 from tests.support.hub import serving
+from tests.support.people import client
 from tests.support.standin import DEFAULT_TEXT
 
 pytestmark = pytest.mark.slow
@@ -91,7 +91,7 @@ def test_a_script_cannot_launch_or_mount_the_app_without_its_safeguards(server, 
     (tmp_path / "mine.py").write_text(SCRIPT.format(root=str(ROOT)))
     with (
         App(tmp_path, server, [sys.executable, "mine.py"], password="sesame") as app,
-        httpx.Client(base_url=app.url) as http,
+        client(app) as http,
     ):
         assert http.post("/gradio_api/call/chat", json={"data": ["Hi", new_id()]}).status_code == 401
         http.post("/login", data={"username": "guest", "password": "sesame"})

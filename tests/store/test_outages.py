@@ -2,9 +2,9 @@
 
 import asyncio
 import threading
+import time
 from contextlib import contextmanager
 
-import httpx
 import pytest
 from sqlalchemy import Engine, event, make_url
 
@@ -13,6 +13,7 @@ from chatbot.store import connections, leases
 from tests.support.apps import App, Refused, free_port, new_id, until
 from tests.support.chats import words
 from tests.support.databases import PASSWORD, connected, only, rows
+from tests.support.people import client
 from tests.support.standin import Reply
 
 OUTAGES = [
@@ -117,16 +118,20 @@ def test_a_reply_that_ends_meanwhile_is_saved_afterwards(chats, server, database
 
 @only("postgresql")
 def test_an_outage_longer_than_a_lease_ends_no_running_turn(chats, server, database_url, outage, monkeypatch):
-    monkeypatch.setattr(leases, "SECONDS", 2)
+    monkeypatch.setattr(leases, "SECONDS", 600)
     chat = chats(database_url=database_url)
     elsewhere = chat.on(chats(database_url=database_url))
     gate = threading.Event()
     server.script(Reply("one two three", gate=(1, gate)))
     turn = chat.begin("Hi")
     until(lambda: elsewhere.said == ["Hi", "one"])
-    with outage("down"):
-        threading.Event().wait(leases.SECONDS + 0.5)
-    threading.Event().wait(leases.SECONDS)
+    watcher, now = elsewhere.service._heartbeat, time.time
+    with monkeypatch.context() as patch:
+        patch.setattr(leases, "renew", lambda _, tokens: set(tokens))  # its holder is the last to be back
+        with outage("down"):
+            monkeypatch.setattr(time, "time", lambda: now() + 2 * leases.SECONDS)
+            until(lambda: watcher._trust_from > time.time())
+        watcher.free_dead_leases()
     gate.set()
     assert turn.result(60).error is None
     assert elsewhere.said == ["Hi", "one two three"]
@@ -192,14 +197,14 @@ def test_a_full_database_refuses_messages_and_keeps_a_reply_for_later(chats, ser
 
 @only("postgresql")
 def test_the_served_app_reports_an_outage_and_recovers(server, database_url, outage, tmp_path):
-    with App(tmp_path, server, database_url=database_url) as app:
+    with App(tmp_path, server, database_url=database_url) as app, client(app) as http:
         with outage("down"):
-            assert httpx.get(f"{app.url}/health").status_code == 503
+            assert http.get("/health").status_code == 503
             with pytest.raises(
                 Refused, match=r"^The database cannot be reached or read; try again in a moment\.$"
             ):
                 app.call("chat", "Hi", new_id())
-        assert httpx.get(f"{app.url}/health").status_code == 200
+        assert http.get("/health").status_code == 200
         assert app.call("chat", "Hi", new_id())["total_tokens"] == server.billed
     assert PASSWORD not in app.log
     assert "Traceback" not in app.log

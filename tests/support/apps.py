@@ -9,11 +9,16 @@ import sys
 import tempfile
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
 
 ROOT = Path(__file__).parents[2]
+# For anything that is sure to come. Less than the app's own limits of a minute, which would hide a fault.
+WAIT_SECONDS = 45
+# Below those that the system hands out by itself. Runs side by side start at different places.
+_ports = (12_000 + (os.getpid() * 499 + number) % 20_000 for number in range(20_000))
 
 
 def new_id():
@@ -21,16 +26,18 @@ def new_id():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """It stays free until it is used: nothing else in this run is given it."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", next(_ports))) as probe:
+            return probe.getsockname()[1]
 
 
-def until(condition, seconds=20):
+def until(condition, seconds=WAIT_SECONDS):
     """Wait for something to become true, and give it."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.03)
+        time.sleep(0.01)
     return result
 
 
@@ -89,7 +96,7 @@ class App:
         if self.process.poll() is None:
             self.process.send_signal(signal.SIGTERM)
             try:
-                self.process.wait(30)
+                self.process.wait(WAIT_SECONDS)
             finally:
                 self.kill()
 

@@ -5,7 +5,7 @@ import random
 from hypothesis import settings
 from hypothesis import strategies as st
 
-seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+seeded = settings(max_examples=60)
 
 BITS = [
     *("hello", " world", "It's", " international", "2027", "3.14", "你好", "，", "。", "瑶瑶", "नमस्ते"),

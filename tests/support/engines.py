@@ -7,6 +7,7 @@ import threading
 from aiohttp import web
 
 from tests.support import standin_rules as rules
+from tests.support.apps import free_port
 from tests.support.standin import Reply, StandIn
 
 
@@ -87,6 +88,11 @@ class Billing(Plain):
         refusal = super()._refusal(record)
         record.input_tokens = self.bill(record.body["messages"], record.input_tokens)
         return refusal
+
+
+def absent():
+    """A server that has not been started, on a port that no other will take."""
+    return Plain("m", port=free_port())
 
 
 def dropping_oldest(window):

@@ -25,7 +25,9 @@ def showing(link):
 
 
 def client(app, headers=None):
-    return httpx.Client(base_url=app.url, headers=headers, timeout=60, trust_env=False)
+    # The app closes a connection that has been idle for as long as httpx would keep it.
+    limits = httpx.Limits(keepalive_expiry=1)
+    return httpx.Client(base_url=app.url, headers=headers, timeout=60, limits=limits, trust_env=False)
 
 
 class Owner:

@@ -14,6 +14,7 @@ from chatbot.models.catalogue import Catalogue
 from chatbot.models.counters import Counters
 from chatbot.models.servers import Servers
 from chatbot.settings import Settings
+from tests.support.apps import WAIT_SECONDS
 
 KEY = "sk-dashscope-secret"
 PROMPT = ChatPromptTemplate([MessagesPlaceholder("history")])
@@ -86,6 +87,6 @@ def ask(provider, messages=None, **options):
 
 
 async def until(condition):
-    async with asyncio.timeout(20):
+    async with asyncio.timeout(WAIT_SECONDS):
         while not condition():  # noqa: ASYNC110
             await asyncio.sleep(0.005)

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import threading
 import time
@@ -14,6 +13,7 @@ import requests
 
 from chatbot.errors import ChatError
 from chatbot.models import download
+from tests.support.apps import free_port
 from tests.support.needs import lacking
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,7 +38,7 @@ def make_gguf(target):
 
 @contextmanager
 def llama_cpp(gguf, window, *more):
-    port = _free_port()
+    port = free_port()
     options = ["-c", window, "-np", 1, "-t", 1, "--port", port, "--flash-attn", "off"]  # it is slow on a CPU
     command = [_program("llama-server"), "-m", gguf, *options, *more]
     with _running(command, os.environ, f"http://127.0.0.1:{port}/health"):
@@ -47,7 +47,7 @@ def llama_cpp(gguf, window, *more):
 
 @contextmanager
 def ollama(gguf, window, home):
-    program, host = _program("ollama"), f"127.0.0.1:{_free_port()}"
+    program, host = _program("ollama"), f"127.0.0.1:{free_port()}"
     environment = os.environ | {
         "HOME": str(home),
         "OLLAMA_MODELS": str(home / "models"),
@@ -98,11 +98,6 @@ def tapped(url, only_v1=False):
 
 def _program(name):
     return shutil.which(name) or lacking(f"{name} on PATH")
-
-
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager

@@ -169,7 +169,9 @@ class StandIn:
                 await response.write(reply.keep_alive)
                 await asyncio.sleep(0.05)
             while True:
-                while reply.gate and sent == reply.gate[0] and not reply.gate[1].is_set():  # noqa: ASYNC110
+                while reply.is_held(sent):
+                    if reply.keep_alive:
+                        await response.write(reply.keep_alive)
                     await asyncio.sleep(0.005)
                 if sent == reply.stall_after:
                     await asyncio.Event().wait()

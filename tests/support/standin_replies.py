@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -30,10 +31,15 @@ class Reply:
     error_after: int | None = None  # `code` and `message`, inside the 200 stream
     hang_up: bool = False  # before any answer
     pauses: int = 0  # twentieths of a second before the first chunk
-    keep_alive: bytes = b""  # sent in each of them
+    keep_alive: bytes = b""  # sent in each of them, and while the reply is held
     gate: tuple[int, threading.Event] | None = None
+    ready: Callable[[int], object] | None = None  # whether to go on, given the number of chunks sent
     headers: dict = field(default_factory=dict)
     raw: bytes | None = None  # the whole body, with `status` and `headers`
+
+    def is_held(self, sent):
+        at_gate = self.gate and sent == self.gate[0] and not self.gate[1].is_set()
+        return at_gate or (self.ready and not self.ready(sent))
 
 
 def plan(reply, body, number):

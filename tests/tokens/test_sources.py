@@ -201,7 +201,6 @@ def test_gpt_models_count_with_their_own_vocabulary(model, greeting, monkeypatch
     except PackageNotFoundError:
         lacking("llama-index-core, for its copies of OpenAI's vocabularies")
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(cache))
-    monkeypatch.setattr(sources, "fetch", lambda source: None)
     counter = Counters(Catalogue()).get(model)
     assert counter.request([said("user", "你好")]) == 3 + 1 + greeting + 3
     assert counter.text("<|endoftext|>") > 1
@@ -224,7 +223,7 @@ def test_the_newest_qwen_models_open_a_think_block():
 
 @pytest.fixture
 def hub(smol):
-    """A hub on loopback that serves one tokenizer, and answers nothing until `open` is set."""
+    """A hub on loopback that serves one tokenizer, and answers nothing until a POST sets `open`."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -238,6 +237,11 @@ def hub(smol):
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             return body
+
+        def do_POST(self):
+            server.open.set()
+            self.send_response(204)
+            self.end_headers()
 
         def do_GET(self):
             self.wfile.write(self.do_HEAD())
@@ -273,7 +277,12 @@ show()
     return subprocess.check_output([sys.executable, "-c", script], env=env, text=True, timeout=60).split()
 
 
-LANDED = "[thread.join() for thread in threading.enumerate() if thread.name == 'vocabulary']; show()"
+LANDED = """
+import os, urllib.request
+urllib.request.urlopen(os.environ["HF_ENDPOINT"], b"")
+[thread.join() for thread in threading.enumerate() if thread.name == "vocabulary"]
+show()
+"""
 
 
 def test_a_stalled_download_holds_up_neither_counting_nor_exit(hub, tmp_path):
@@ -282,12 +291,10 @@ def test_a_stalled_download_holds_up_neither_counting_nor_exit(hub, tmp_path):
 
 
 def test_a_download_replaces_the_stand_in_and_is_there_on_the_next_start(hub, tmp_path):
-    hub.open.set()
     assert run_against(hub, tmp_path, "acme/chat", LANDED) == ["False", "True"]
     hub.open.clear()
     assert run_against(hub, tmp_path, "acme/chat") == ["True"]
 
 
 def test_a_failed_download_leaves_the_stand_in(hub, tmp_path):
-    hub.open.set()
     assert run_against(hub, tmp_path, "acme/absent", LANDED) == ["False", "False"]

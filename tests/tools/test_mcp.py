@@ -90,13 +90,16 @@ def test_a_fault_is_a_result_and_the_turn_goes_on(chats, use, tmp_path, transpor
         assert again == ("3" if transport == "stdio" else "Error: The tool server cannot be reached.")
 
 
-def test_a_frozen_command_times_out_and_is_replaced(chats, use, tmp_path, monkeypatch):
+def test_a_frozen_command_times_out_and_is_replaced(chats, server, use, tmp_path, monkeypatch):
     monkeypatch.setattr(connection, "PING_SECONDS", 2)
     before = set(psutil.Process().children(recursive=True))
     chat = chats(tools=True, mcp=listing(tmp_path, box=COMMAND | TRUSTED | {"timeout": 4}))
-    assert "timed out" in use(chat, "misbehave", how="freeze")
+    server.script(calling("misbehave", how="freeze"), Reply("Done."))
+    ended = chat.begin("Go")
+    until(lambda: "frozen" in events(tmp_path))
     frozen = set(psutil.Process().children(recursive=True)) - before
     assert len(frozen) >= 3
+    assert ended.result(60).answer == "Done." and "timed out" in result(server)
     until(lambda: not any(map(is_running, frozen)))
     until(lambda: use(chat, "add", a=1, b=1) == "2", 60)  # its start may outlast one call's limit
 

@@ -27,7 +27,7 @@ class Held:
         self.drafted = chat.preview("first").messages
         self.ended = chat.begin("first")
         self.frames = chat.frames
-        until(lambda: any(frame.answered and frame.call.output_tokens == 1 for frame in list(self.frames)))
+        until(lambda: any(f.answered and f.call and f.call.output_tokens == 1 for f in list(self.frames)))
 
     def finish(self):
         self.go_on.set()

@@ -25,11 +25,12 @@ def test_any_mix_of_events(chats, server, monkeypatch, seed):
     monkeypatch.setattr(meter, "BACK_OFF_SECONDS", 0.001)
     rng, server_rng = random.Random(seed), random.Random(-seed)
     server.window = WINDOW
-    holding = threading.Event()
+    holding, held_after = threading.Event(), []
 
     def respond(body):
         if holding.is_set():
-            return Reply("held back reply", gate=(server_rng.randrange(3), threading.Event()))
+            held_after.append(server_rng.randrange(3))
+            return Reply("held back reply", gate=(held_after[-1], threading.Event()))
         luck = server_rng.random()
         if luck < 0.1:
             return Reply(status=server_rng.choice([401, 429, 500]), code="fault")
@@ -70,12 +71,16 @@ def test_any_mix_of_events(chats, server, monkeypatch, seed):
         totals = [frame.totals.tokens for frame in chat.frames]
         assert totals == sorted(totals)
 
+    def has_all_that_comes():
+        call = chat.frames and chat.frames[-1].call
+        return held_after == [call.output_tokens if call else 0]
+
     def stop():
+        held_after.clear()
         holding.set()
         try:
-            seen = len(server.requests)
-            chat.begin(question())
-            until(lambda: len(server.requests) > seen or not chat.now.running)
+            ended = chat.begin(question())
+            until(lambda: has_all_that_comes() or ended.done())
             chat.stop()
         finally:
             holding.clear()

@@ -1,7 +1,6 @@
 """A turn remembers, and its ledger is true however the turn ends."""
 
 import threading
-import time
 from decimal import Decimal
 
 import pytest
@@ -9,10 +8,12 @@ import pytest
 from chatbot import count_tokens
 from chatbot.billing import meter
 from chatbot.errors import ChatError
+from chatbot.models.stream_parser import StreamParser
 from chatbot.service import Service
 from chatbot.turns import pacing
 from tests.support.apps import free_port, until
 from tests.support.chats import text_of, words
+from tests.support.clocks import Silences
 from tests.support.standin import Reply
 
 
@@ -69,11 +70,14 @@ def test_stop_keeps_the_partial_reply_counts_it_and_hangs_up(chats, server):
 def test_stop_keeps_text_that_was_waiting_for_the_next_frame(chats, server, monkeypatch):
     monkeypatch.setattr(pacing, "FRAME_SECONDS", 60)
     monkeypatch.setattr(pacing, "CROWD_FRAME_SECONDS", 60)
-    chat = chats()
-    server.script(Reply("one two three four", pace=0.02, gate=(3, threading.Event())))
+    chat, go_on, arrived, add = chats(), threading.Event(), [], StreamParser.add
+    monkeypatch.setattr(StreamParser, "add", lambda *given: add(*given) or arrived.append(given[1]))
+    server.script(Reply("one two three four", gate=(1, go_on), stall_after=3))
     chat.begin("Count")
     until(lambda: chat.frames and chat.frames[-1].answer)
-    time.sleep(1)  # nothing shows when the other chunks arrive: that is the point
+    go_on.set()
+    until(lambda: arrived[-1] == {"content": " three"})
+    assert chat.frames[-1].answer == "one"
     chat.stop()
     assert (chat.said[-1], chat.now.calls[0].output_tokens) == ("one two three", 3)
 
@@ -175,8 +179,10 @@ def test_retries_are_bounded(chats, server):
 @pytest.mark.parametrize(
     "fault", [{"cut_after": 2}, {"stall_after": 2}, {"error_after": 2, "code": "InternalError"}]
 )
-def test_nothing_is_retried_after_text_has_streamed(chats, server, fault):
-    chat = chats(stall_seconds=0.3)
+def test_nothing_is_retried_after_text_has_streamed(chats, server, monkeypatch, fault):
+    chat = chats(stall_seconds=100)
+    if "stall_after" in fault:
+        Silences(monkeypatch, 101, when=lambda: chat.frames and chat.frames[-1].answer == "one two")
     server.script(Reply("one two three", **fault))
     last = chat.send("Count")
     assert last.error is not None
@@ -297,18 +303,18 @@ def test_a_turn_that_ends_slowly_leaves_the_next_one_alone(chats, server, monkey
     def slow_once(session_id):
         if not entered.is_set():
             entered.set()
-            opened.append(gate.wait(20))
+            opened.append(gate.wait(60))
         return current(session_id)
 
     monkeypatch.setattr(chat.service._planner, "current", slow_once)
     server.script(Reply("first"), Reply("second reply", gate=(1, threading.Event())))
     first = chat.begin("One")
-    entered.wait(20)
+    entered.wait(60)
     second = chat.begin("Two")
     gate.set()
-    first.result(20)
+    first.result(60)
     chat.stop()
-    assert (opened, second.result(20).phase) == ([True], "done")
+    assert (opened, second.result(60).phase) == ([True], "done")
 
 
 def test_a_flagged_question_that_was_stopped_does_not_block_the_session(chats, server):
