@@ -15,6 +15,7 @@ REDRAWN = (
     exceptions.NoSuchElementException,
     exceptions.StaleElementReferenceException,
     exceptions.ElementNotInteractableException,
+    exceptions.ElementClickInterceptedException,
 )
 
 
@@ -49,7 +50,7 @@ class FirefoxPage:
             with suppress(*REDRAWN):
                 return condition(self.driver.find_element(By.CSS_SELECTOR, selector))
 
-        return until(attempt, 40)
+        return until(attempt)
 
     def shows(self, text, selector="#chat"):
         self.until(selector, lambda part: text in part.get_property("textContent"))

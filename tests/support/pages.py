@@ -8,15 +8,20 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.apps import App, until
+from tests.support.apps import WAIT_SECONDS, App, until
 from tests.support.chats import is_summary
+from tests.support.people import client
 from tests.support.standin import DEFAULT_TEXT, Reply, StandIn
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=WAIT_SECONDS * 1000)
 
 DESKTOP = {"width": 1280, "height": 720}
 PHONE = {"width": 390, "height": 844}
 LEFT = "AbortError|Connection errored out"
+# What the browser logs when the app goes away. The 400 is for a draft that is priced as the app closes.
+LOST = f"{LEFT}|net::ERR_|Failed to fetch|network error|status of 400"
+# Pieces of Markdown are drawn one by one, once the maths and colouring libraries have come.
+DRAWN = "() => [...document.querySelectorAll('#chat .md')].every((piece) => piece.childNodes.length)"
 SUMMARY = "The user chatted about this and that."
 
 
@@ -46,6 +51,11 @@ class Page:
         self.faults, self.allowed = [], "^$"
         tab.on("pageerror", lambda error: self.faults.append(error.stack or str(error)))
         tab.on("console", lambda line: self.faults.append(line.text) if line.type == "error" else None)
+        self._asked = set()
+        tab.on("request", lambda asked: self._asked.add(asked))
+        tab.on("requestfinished", lambda asked: self._asked.discard(asked))
+        tab.on("requestfailed", lambda asked: self._asked.discard(asked))
+        tab.on("framenavigated", lambda _: self._asked.clear())
         self.box = tab.locator("#message textarea")
         self.chat = tab.locator("#chat")
         self.log = tab.locator("#chat [role=log]")
@@ -88,6 +98,7 @@ class Page:
 
     def send(self, text):
         """Returns once the message is accepted."""
+        self.idle()
         before = self.tray.get_attribute("data-accepted")
         self.submit(text)
         expect(self.tray).not_to_have_attribute("data-accepted", before)
@@ -139,6 +150,11 @@ class Page:
         expect(self.draft).to_have_attribute("data-tokens", str(counted.value.json()["tokens"]))
         return int(self.draft.get_attribute("data-tokens"))
 
+    def rest_with(self, text):
+        """Type a draft, and wait until the page needs nothing more of the app."""
+        self.priced(text)
+        until(lambda: self.tab.wait_for_timeout(10) or not self._asked)
+
     def unfold(self, title):
         fold = self.folds.filter(has_text=title).last
         fold.locator(".title").click()
@@ -154,6 +170,7 @@ class Page:
 
     def view(self):
         """All that a reload must bring back."""
+        self.tab.wait_for_function(DRAWN)
         parts = self.tab.locator(
             "#chat [role=log], #meter .html-container, #usage-table, #chat button[class*=mc-do-]"
         ).evaluate_all("(all) => all.map((part) => part.textContent || part.className)")
@@ -165,7 +182,7 @@ class Page:
         live = self.view()
         self.load()
         try:
-            until(lambda: self.view() == live, 10)
+            until(lambda: self.view() == live)
         except AssertionError:
             pytest.fail(f"live: {live}\nreloaded: {self.view()}")
 
@@ -174,7 +191,7 @@ class Page:
 def visiting(browser, app, load=True, **options):
     """A new browser profile."""
     context = browser.new_context(**{"viewport": DESKTOP, "locale": "en-US", **options})
-    context.set_default_timeout(20_000)
+    context.set_default_timeout(WAIT_SECONDS * 1000)
     outside = []
     context.on(
         "request",
@@ -191,18 +208,33 @@ def visiting(browser, app, load=True, **options):
         context.close()
 
 
+def _open(records):
+    return [each for each in records if each.status == 200 and not each.ended]
+
+
 def serving(**settings):
     """Fixtures for a module whose tests share one app: `app, model, page = serving(...)`."""
 
     @pytest.fixture(scope="module")
     def app(tmp_path_factory):
-        with StandIn() as server, App(tmp_path_factory.mktemp("app"), server, **settings) as running:
-            running.server = server
+        folder = tmp_path_factory.mktemp("app")
+        # A held reply waits as long as its test takes, and no vocabulary comes from the hub to change counts.
+        steady = {"stall_seconds": 600, "HF_HUB_OFFLINE": 1, "HF_HUB_CACHE": folder / "hub"}
+        with StandIn() as server, App(folder, server, **steady | settings) as running:
+            running.server, running.held = server, []
             yield running
         assert "Traceback" not in running.log, running.log
 
     @pytest.fixture
     def model(app):
+        def is_still():
+            """An earlier test's turn has ended, or is held at the stand-in and so sends it nothing more."""
+            calls = [*app.held, *app.server.requests]
+            return http.get("/health").json()["running_turns"] <= len(_open(calls))
+
+        with client(app) as http:
+            until(is_still)
+        app.held += _open(app.server.requests)
         app.server.requests.clear()
         app.server._script.clear()
         app.server.responder = answer

@@ -7,7 +7,9 @@ import pytest
 
 from chatbot.ui.head import static
 from chatbot.ui.markdown import LATEX_DELIMITERS, StreamingMarkdown, to_safe_markdown
+from tests.support.apps import free_port, until
 from tests.support.markdown_cases import LITERAL, jumble
+from tests.support.pages import DRAWN, expect
 
 CODE = (
     "".join(f"    value_{n} = compute({n})  # <u>{n}</u>\n" for n in range(400)) + "x = '" + "y" * 9000 + "'"
@@ -29,16 +31,10 @@ class Chat:
         self.page.click("#show")
         self.page.get_by_text(mark).wait_for()
         pieces = self.page.locator(f"#chat .{'bot' if role == 'assistant' else 'user'}-row .md")
-        # Pieces are drawn one by one, once the maths and colouring libraries have come.
-        self.page.wait_for_function(
-            "() => [...document.querySelectorAll('#chat .md')].every((piece) => piece.childNodes.length)"
-        )
+        self.page.wait_for_function(DRAWN)
         return pieces
 
-    def copied(self, button):
-        self.page.evaluate("navigator.clipboard.writeText('')")
-        button.click()
-        self.page.evaluate("new Promise((done) => setTimeout(done, 50))")
+    def copied(self):
         return self.page.evaluate("navigator.clipboard.readText()")
 
 
@@ -54,7 +50,7 @@ def served(browser):
         gr.Button(elem_id="show").click(lambda: value, None, chatbot)
     styles = static("gradio_internals.css") + static("markdown.css")
     head = f"<style>{styles}</style><script>{static('gradio_internals.js')}</script>"
-    _, url, _ = demo.launch(prevent_thread_lock=True, quiet=True, head=head)
+    _, url, _ = demo.launch(prevent_thread_lock=True, quiet=True, server_port=free_port(), head=head)
     try:
         yield browser.new_context(permissions=["clipboard-read", "clipboard-write"]), url, value
     finally:
@@ -95,7 +91,7 @@ def test_markdown_and_maths_render(chat):
         "td br",
         "td .katex",
     ):
-        assert piece.locator(selector).count() == 1, selector
+        expect(piece.locator(selector)).to_have_count(1)
     assert piece.locator(".katex-display").count() == 2
     assert piece.locator(".katex-error").count() == 0
     assert piece.locator("pre").last.inner_text().strip() == "let half = `"
@@ -208,5 +204,7 @@ def test_finished_pieces_stay_in_the_page_as_one_bubble(chat):
 def test_copy_gives_a_long_code_block_whole(chat):
     pieces = chat.show(StreamingMarkdown().of(f"```python\n{CODE}\n```\n\n```\nanother\n```"))
     assert pieces.count() > 3
-    assert pieces.locator(".copy_code_button:visible").count() == 2
-    assert chat.copied(pieces.locator(".copy_code_button").first) == CODE
+    expect(pieces.locator(".copy_code_button:visible")).to_have_count(2)
+    pieces.locator(".copy_code_button").first.click()
+    until(lambda: chat.copied() == CODE)
+    assert chat.copied() == CODE  # Gradio's own copy, of one piece, has not come after it

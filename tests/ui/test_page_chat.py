@@ -1,6 +1,8 @@
 """Sending, streaming, stopping and scrolling, in the browser."""
 
 import re
+import threading
+from dataclasses import replace
 
 import pytest
 
@@ -33,7 +35,7 @@ def test_the_table_lists_each_call_newest_first(page, model):
     page.load()
     page.box.fill("Who am I?")
     page.tab.dblclick("#send")
-    until(lambda: len(page.rows()) == 2)
+    until(lambda: [row[-1] for row in page.rows()] == ["billed"] * 2)
     assert "My name is Sam" in sent(model)
     first, second = model.requests
     assert [row[:4] + row[5:] for row in page.rows()] == [
@@ -63,7 +65,7 @@ def test_stop_keeps_and_marks_the_partial_reply(page, model):
 
 
 def test_clear_in_mid_stream_leaves_nothing(page, model, app):
-    model.responder = lambda body: paced(2000, 200)
+    model.responder = lambda body: replace(paced(2000, 200), stall_after=1999)
     for _ in range(8):
         old = page.session
         page.send("Go on")
@@ -143,13 +145,15 @@ def test_a_stream_is_followed_unless_the_reader_scrolls_up(page, model):
 
 
 def test_typing_and_enter_during_a_stream_lose_nothing(page, model):
-    model.script(paced(4000, 100))
+    go_on = threading.Event()
+    model.script(replace(paced(4000, 100), gate=(3000, go_on), stall_after=3999))
     page.send("Go")
     page.shows("FIRST the")
     page.box.press_sequentially("my next question", delay=15)
     page.box.press("Enter")
     expect(page.notice).to_contain_text("still running")
     length = len(page.chat.inner_text())
+    go_on.set()
     until(lambda: len(page.chat.inner_text()) > length)
     page.tab.click("#stop")
     page.idle()
@@ -171,8 +175,11 @@ def test_the_busy_notice_goes_with_the_reply(page, model):
 
 
 def test_a_double_enter_sends_once(page, model):
+    reply, go_on = held(DEFAULT_TEXT, 0)
+    model.script(reply)
     page.submit("Once")
     page.box.press("Enter")
+    go_on.set()
     page.shows(DEFAULT_TEXT)
     page.say("Twice")
     assert sent(model)[1:] == ["Once", DEFAULT_TEXT, "Twice"]

@@ -1,5 +1,7 @@
 """What a server's odd ways look like on the page."""
 
+import re
+
 from tests.support.pages import expect, held, serving
 
 app, model, page = serving()
@@ -17,5 +19,4 @@ def test_text_that_turns_out_to_be_reasoning_leaves_the_reply(page, model):
     page.idle()
     expect(page.folds).to_have_count(1)
     expect(page.log).to_contain_text("The answer.")
-    shown = page.log.inner_text()
-    assert "thought." not in shown and "think>" not in shown
+    expect(page.log).not_to_contain_text(re.compile(r"thought\.|think>"), use_inner_text=True)

@@ -49,6 +49,7 @@ def test_a_file_opens_to_show_its_text_and_its_encoding_can_be_changed(page, mod
 
     page.button("Undo").click()
     expect(page.tray).to_contain_text("names.csv")
+    expect(page.box).to_have_value("What is it?")
     with page.changing():
         page.button("Remove").click()
     page.say("What is it?")
@@ -66,8 +67,8 @@ def test_files_attach_by_drop_and_by_paste(page):
 def test_send_waits_for_a_file_that_is_being_read(page, model):
     upload = held_upload(page, "slow.txt", "OTTER-9")
     page.submit("Read it")
-    page.tab.wait_for_timeout(300)
-    assert not model.requests
+    page.open("history")  # actions go in order, so a send would have been taken by now
+    assert (page.questions.count(), model.requests) == (0, [])
     upload.continue_()
     page.shows("slow.txt")
     until(lambda: model.requests)
@@ -78,7 +79,6 @@ def test_a_refused_file_holds_its_message_back(page, model):
     page.allow("status of 400|bad.bin")
     upload = held_upload(page, "bad.bin", bytes(99))
     page.submit("Read it")
-    page.tab.wait_for_timeout(300)
     upload.continue_()
     expect(page.notice).to_contain_text("bad.bin")
     expect(page.box).to_have_value("Read it")

@@ -12,7 +12,7 @@ from tests.support.standin import DEFAULT_TEXT, Reply
 
 pytestmark = pytest.mark.slow
 
-app, model, _ = serving(stall_seconds=600)  # twelve tabs take a while to open
+app, model, _ = serving()
 
 
 @pytest.fixture(scope="module")

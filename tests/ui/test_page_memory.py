@@ -21,10 +21,10 @@ def compact(page):
 
 
 def parts(page):
-    return {
-        part.get_attribute("data-part"): int(part.inner_text().replace(",", ""))
-        for part in page.panel.locator("[data-part]").all()
-    }
+    shown = page.panel.locator("[data-part]").evaluate_all(
+        "(all) => all.map((part) => [part.dataset.part, part.innerText])"
+    )
+    return {name: int(tokens.replace(",", "")) for name, tokens in shown}
 
 
 def test_a_compaction_is_foretold_shown_and_priced(page, model):
@@ -40,6 +40,7 @@ def test_a_compaction_is_foretold_shown_and_priced(page, model):
     page.shows("At once.")
     expect(page.panel).to_contain_text("Writing a summary in the background")
     assert page.context >= before
+    until(lambda: len(model.requests) == 2)
     page.say("Meanwhile")
     go_on.set()
     page.shows("turns summarised")
@@ -112,8 +113,8 @@ def test_the_rest_of_an_import_is_offered_and_less_can_be_kept(page, model):
     offer = page.button(re.compile("Summarise them too: about ¥"))
     offer.click()
     expect(offer).to_have_count(0)
+    until(lambda: "Question 1." in "".join(str(record.body) for record in model.requests))
     page.idle()
-    assert "Question 1." in "".join(str(record.body) for record in model.requests)
     choice = page.panel.get_by_label("Keep word for word")
     expect(choice.locator("option").first).to_contain_text(re.compile(r"2,000 tokens: about ¥[\d.]+ a turn"))
     with page.changing():

@@ -2,13 +2,13 @@
 
 from decimal import Decimal
 
-import httpx
 import pytest
 
 from chatbot.models.prices import format_cost
-from tests.support.apps import App, new_id
+from tests.support.apps import App, new_id, until
 from tests.support.engines import Plain, catalogue, routed
 from tests.support.pages import expect, visiting
+from tests.support.people import client
 from tests.support.standin import DEFAULT_TEXT, Reply, StandIn
 
 HOSTILE = "<img src=x onerror=alert(1)>*a*"
@@ -29,9 +29,8 @@ def app(tmp_path_factory):
 
 
 def test_the_picker_finds_prices_and_chooses_among_hundreds(browser, app):
-    listed = app.call("models")
-    assert len(listed) == 504
-    assert listed[0] == {
+    until(lambda: len(app.call("models")) == 504)
+    assert app.call("models")[0] == {
         "name": "qwen-plus",
         "window": 997_952,
         "input_price": 0.8,
@@ -112,10 +111,8 @@ def test_a_new_user_is_led_to_connect_and_the_form_goes_once_others_can_reach_th
 
         headers = {"X-Forwarded-For": "192.0.2.7", "X-Session": new_id(), "X-Visitor": new_id()}
         given = {"address": server.url, "key": KEY, "model": ""}
-        assert (
-            httpx.post(f"{app.url}/page/connect", json=given, headers=headers, trust_env=False).status_code
-            == 404
-        )
+        with client(app, headers) as http:
+            assert http.post("/page/connect", json=given).status_code == 404
         page.load().tab.locator("#model").click()
         expect(page.panel).to_have_attribute("data-panel", "models")
         expect(page.button("Connect a server")).to_have_count(0)

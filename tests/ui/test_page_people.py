@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.apps import App, new_id
 from tests.support.hub import serving as serving_page
-from tests.support.pages import PHONE, expect, serving, visiting
+from tests.support.pages import LOST, PHONE, expect, serving, visiting
 from tests.support.people import Owner, command, showing
 
 app, model, _ = serving(public="true", password="sesame", owner_password="only mine")
@@ -49,15 +49,16 @@ def test_an_invite_is_one_history_on_any_device_until_it_is_revoked(browser, app
         phone.button("Sign out").click()
         sign_in(phone)
         expect(history(phone)).not_to_contain_text("laptop")
+    page.rest_with("Another")  # or the door could open for the draft's price, and take the keys
     owner.act("revoke", "Ada")
-    page.submit("Another")
+    page.box.press("Enter")
     expect(page.tab.locator("#door")).to_contain_text("no longer works")
 
 
 def test_after_sign_out_a_new_tab_does_not_open_the_last_persons_chat(app, page):
     expect(opened(page, Owner(app, "only mine").link_for("Lin")).badge).to_be_visible()
     page.say("For my eyes only")
-    page.tab.reload()
+    page.load()
     expect(page.questions).to_have_count(1)
     page.allow("status of 401|AbortError|Connection errored")
     history(page)
@@ -82,8 +83,7 @@ def test_another_persons_page_neither_opens_nor_deletes_an_invited_persons_chat(
         page.tab.evaluate("([action, id]) => void meteredChat.act(action, id)", [action, session])
         expect(page.tab.locator(".mc-notice")).to_contain_text("someone else's")
     page.tab.evaluate("(session) => meteredChat.kept.set('place', { session })", session)
-    page.tab.reload()
-    expect(page.badge).to_be_visible()
+    page.load()
     expect(page.questions).to_have_count(0)
     assert len(app.call("history", session, headers=hers)) == 2
 
@@ -120,14 +120,16 @@ def test_a_framed_page_signs_in_without_cookies(browser, app, model):
 def test_after_a_restart_an_open_tab_goes_on_or_asks_for_the_new_password(browser, server, tmp_path):
     with App(tmp_path, server, password="sesame") as app, visiting(browser, app, load=False) as page:
         sign_in(opened(page, app.url))
-        page.allow("ERR_CONNECTION_REFUSED|status of 401|ERR_EMPTY_RESPONSE|ERR_CONNECTION_RESET")
+        page.allow(f"{LOST}|status of 401")
+        page.rest_with("Still signed in")
         app.stop()
         app.start()
         page.say("Still signed in")
+        page.rest_with("Typed before signing in")
         app.stop()
         app.environment["CHATBOT_PASSWORD"] = "another"
         app.start()
-        page.submit("Typed before signing in")
+        page.box.press("Enter")
         expect(page.tab.locator("#door")).to_be_visible()
         expect(page.box).to_have_value("Typed before signing in")
         sign_in(page, "another")

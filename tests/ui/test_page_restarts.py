@@ -4,18 +4,16 @@ import sqlite3
 from contextlib import closing
 
 from tests.support.apps import until
-from tests.support.pages import expect, sent, serving
+from tests.support.pages import LOST, expect, sent, serving
 from tests.support.standin import DEFAULT_TEXT, Reply
 
 app, model, page = serving()
-
-LOST = r"net::ERR_|Failed to fetch|network error|Connection errored|AbortError"
 
 
 def test_an_open_page_goes_on_after_a_restart(page, model, app):
     page.allow(LOST)
     page.say("My name is Sam")
-    page.priced("Who am I?")
+    page.rest_with("Who am I?")
     app.stop()
     app.start()
     page.say("Who am I?")
@@ -26,6 +24,7 @@ def test_an_open_page_goes_on_after_a_restart(page, model, app):
 def test_a_message_sent_while_the_server_is_down_is_kept(page, model, app):
     page.allow(LOST)
     page.say("My name is Sam")
+    page.rest_with("Who")
     app.stop()
     page.submit("Who am I?")
     expect(page.warning).to_contain_text("cannot be reached")
@@ -59,7 +58,7 @@ def test_a_crash_leaves_the_reply_marked_as_cut_off(page, model, app):
 
 
 def test_a_shutdown_leaves_no_word_of_itself_once_the_app_is_back(page, model, app):
-    page.allow(f"{LOST}|status of 400")  # a draft that is priced as the app closes
+    page.allow(LOST)
     model.script(Reply("one two three four", stall_after=3))
     page.send("Count")
     page.shows("one two three")
@@ -74,7 +73,7 @@ def test_an_edit_outlives_a_restart(page, model, app):
     page.say("A fruit")
     page.button("Edit").click()
     expect(page.box).to_have_value("A fruit")
-    page.priced("A vegetable")
+    page.rest_with("A vegetable")
     app.stop()
     app.start()
     page.say("A vegetable")

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from datetime import UTC, datetime
+import threading
+from datetime import UTC, datetime, time
 from zoneinfo import ZoneInfo
 
 from playwright.sync_api import expect
@@ -22,8 +23,8 @@ def cells(page, by):
 
 def test_spending_covers_ones_own_chats_in_ones_own_days(browser, app, model, page):
     page.say("Someone else's")
-    # At any moment, one of these is on another date than UTC.
-    zone = "Pacific/Kiritimati" if datetime.now(UTC).hour >= 11 else "Pacific/Pago_Pago"
+    # Their midnights are at 10:00 and 11:00 UTC, so the one chosen is on another date, and stays on it.
+    zone = "Pacific/Kiritimati" if datetime.now(UTC).time() > time(10, 30) else "Pacific/Pago_Pago"
     with visiting(browser, app, timezone_id=zone) as mine:
         model.script(billed(100_000, 10_000, cached=50_000, reasoning=4_000), billed(1_000, 100))
         mine.say("<b>First</b>")
@@ -83,10 +84,12 @@ def test_a_monthly_budget_warns_at_four_fifths_and_then_refuses(model, page):
 
 
 def test_the_draft_line_follows_a_running_reply(model, page):
-    reply, go_on = held(words(300), 300, pace=0.005)
+    typed = threading.Event()
+    reply, go_on = held("", 1, chunks=[words(300)], ready=lambda _: typed.is_set())
     model.script(reply)
     page.send("Hello")
-    page.box.fill("And then?")
+    assert page.priced("And then?") < 100
+    typed.set()
     page.tab.wait_for_function("document.querySelector('#draft-cost [data-tokens]').dataset.tokens > 330")
     expect(page.draft).to_contain_text("so far")
     during = page.draft.get_attribute("data-tokens")

@@ -6,7 +6,7 @@ from tests.support.apps import until
 from tests.support.pages import SUMMARY, Page, expect, held, sent, serving, turns, visiting
 from tests.support.standin import DEFAULT_TEXT, Reply
 
-app, model, page = serving(stall_seconds=600)  # twelve tabs take a while to open
+app, model, page = serving()
 
 STALE = "has changed"
 
