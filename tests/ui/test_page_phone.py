@@ -39,3 +39,20 @@ def test_the_owner_sees_what_each_model_cost_without_scrolling_sideways(browser,
         table = page.tab.locator("#models .wide")
         expect(table).to_contain_text(LONG)
         assert not overflows(table)
+
+
+def test_sending_after_a_look_at_the_panel_leads_back_to_the_chat(browser, app, model):
+    with visiting(browser, app, viewport=PHONE) as page:
+        page.open("settings")
+        expect(page.badge).not_to_be_in_viewport()
+        page.say("Hello")
+        for part in (page.badge, page.questions, page.box):
+            expect(part).to_be_in_viewport()
+
+
+def test_the_exact_request_comes_into_view_as_it_opens(browser, app, model):
+    with visiting(browser, app, viewport=PHONE) as page:
+        page.open("memory")
+        page.button("Show the exact request").click()
+        expect(page.panel.locator("pre")).to_contain_text("messages")
+        expect(page.panel.locator("pre")).to_be_in_viewport(ratio=0.9)

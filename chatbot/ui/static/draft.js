@@ -7,6 +7,7 @@
   const $ = (selector) => document.querySelector(selector);
 
   let request = "";
+  let opening = false; // the request was just asked for, and its place is at the panel's end
   let timer;
   let failures = 0;
   let counting = false;
@@ -53,11 +54,17 @@
 
   function showRequest() {
     const place = $(".mc-request");
-    if (place && place.textContent !== request) place.textContent = request;
+    if (!place) return;
+    if (place.textContent !== request) place.textContent = request;
+    if (opening && request) {
+      opening = false;
+      place.scrollIntoView({ block: "nearest" });
+    }
   }
 
   meteredChat.recount = countSoon;
   on("draft", countSoon);
+  on("acting", (action) => (opening = action === "show_request"));
   on("state", (now, before) => {
     const keys = ["session", "revision", "model", "language", "editing", "running"];
     if (!now.running && keys.some((key) => now[key] !== before[key])) countSoon();

@@ -53,6 +53,11 @@
   const { act, local, on } = meteredChat;
   on("acting", (action) => ["send", "retry", "example"].includes(action) && toNewest());
   on("state", (now, before) => now.session !== before.session && toNewest());
+  on("state", (now, before) => {
+    if (!now.accepted || now.accepted === before.accepted) return;
+    showChat();
+    document.querySelector("#composer").scrollIntoView({ block: "nearest" }); // an open keyboard leaves less room
+  });
   let opened; // the tabs share one scrolling element
   on("panel", (panel, element) => {
     if (panel !== opened) element.querySelector("[data-panel]").scrollTop = 0;
