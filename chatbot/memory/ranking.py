@@ -57,12 +57,15 @@ def match_words(
     return WordMatch(held / (1 + 1.2 * length), coverage, min(1, known / max(1, len(words))))
 
 
-def blend(words: WordMatch, meaning: Scores | None) -> Scores:
+def blend(words: WordMatch, meaning: Scores | None, has_vector: NDArray[np.bool_]) -> Scores:
     """Squared, so that one strong match outweighs a crowd of weak ones."""
+    by_words = _relative(words.scores)
     if meaning is None:
-        return _relative(words.scores) ** 2
+        return by_words**2
+    # Words stand in for a missing vector, or whatever has one would outrank an exact match that has none.
+    by_meaning = np.where(has_vector, _relative(meaning), by_words * words.coverage)
     share = WORDS if words.known else WORDS / 3  # single characters also match by chance
-    return share * _relative(words.scores) ** 2 + (1 - share) * _relative(meaning) ** 2
+    return share * by_words**2 + (1 - share) * by_meaning**2
 
 
 def with_neighbours(scores: Scores, sizes: Scores) -> Scores:

@@ -120,7 +120,7 @@ class RecallIndex:
             cosines = self.vectors.cosines(unit(np.sum([*map(embed, reading)], 0)), len(allowed))
         if cosines is not None:
             cosines *= allowed
-        scores = ranking.blend(words, cosines)
+        scores = ranking.blend(words, cosines, self.vectors.made(len(allowed)))
         if query.personal:
             scores[self._facts["own"][: len(allowed)]] *= ranking.OWN_WORDS
         if query.month:

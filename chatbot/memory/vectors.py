@@ -28,6 +28,10 @@ class Vectors:
     def missing(self) -> NDArray[np.intp]:
         return np.flatnonzero(~self._made) + self._first
 
+    def made(self, end: int) -> NDArray[np.bool_]:
+        """Which of the segments before `end` have theirs."""
+        return np.pad(self._made, (self._first, 0))[:end]
+
     def covers(self, end: int) -> bool:
         """Whether all the segments before `end` have theirs."""
         return not self._first and bool(self._made[:end].all())

@@ -7,6 +7,9 @@ import pytest
 from sqlalchemy import func, select
 
 from chatbot.memory import encoder, meaning, vectors
+from chatbot.memory.query import query_for
+from chatbot.memory.recall import RecallIndex
+from chatbot.records import Attachment
 from chatbot.service import Service
 from chatbot.store import tables
 from tests.support.apps import until
@@ -163,3 +166,14 @@ def test_only_the_newest_vectors_are_held(monkeypatch):
         held.put(rows := held.missing().tolist(), made[rows])
         assert held.cosines(vectors.unit(made[size - 1]), size).argmax() == size - 1
         assert held.bytes <= 22 * vectors.WIDTH * 4
+
+
+@pytest.mark.parametrize("made", [1, 8, 16])
+def test_while_vectors_are_being_made_words_still_find_the_rest(real, made):
+    rules = [f"第{n}条：会议室{n}号可容纳{n * 1000}人，预订需要提前两天。" for n in range(1, 200)]
+    index = RecallIndex([Attachment("rooms.docx", "\n\n".join(rules), 0)])
+    newest = index.vectors.missing()[-made:].tolist()
+    index.vectors.put(newest, real.encode([index.segments[row].text for row in newest]))
+    query = query_for("会议室57号可容纳多少人？")
+    found = index.recall(query, 2000, len, 0, embed=lambda text: vectors.unit(real.encode([text])[0]))
+    assert rules[56] in found.best
