@@ -165,3 +165,15 @@ def test_an_event_that_is_turned_away_gives_its_reason_and_keeps_the_draft(page,
     expect(page.box).to_have_value("Hello")
     page.say("Hello")
     page.shows(DEFAULT_TEXT)
+
+
+def test_bringing_back_an_undone_turn_takes_its_question_out_of_the_box(page):
+    page.say("Hello")
+    for typed, left in (("", "my draft"), (" changed", "Hello\nmy draft changed")):
+        page.box.fill("my draft")
+        page.button("Undo").click()
+        expect(page.box).to_have_value("Hello\nmy draft")
+        page.box.fill("Hello\nmy draft" + typed)
+        with page.changing():
+            page.button("Bring back the undone turn").click()
+        expect(page.box).to_have_value(left)

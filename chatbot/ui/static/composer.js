@@ -8,6 +8,7 @@
   let sent = null; // the text of the last send, until the server has stored it
   let sending = false;
   let restoring; // a message's text is on its way to the box
+  let undone; // the question that Undo put into the box, with the box's text before and after
   let edit = { original: "", setAside: "" }; // the earlier message that is being edited, and the draft meanwhile
 
   function setBox(text) {
@@ -38,6 +39,9 @@
   local("cancel_edit", () => {
     setBox(edit.original);
     return act("cancel_edit");
+  });
+  local("switch", async (id) => {
+    if ((await act("switch", id)) && id === undone?.id && box().value === undone.text) setBox(undone.draft);
   });
   local("copy", async (id, button) => {
     await writeClipboard(await textOf(id));
@@ -91,6 +95,7 @@
     const draft = box().value;
     setBox(editing ? text : joined(text, draft));
     if (editing) edit = { original: box().value, setAside: draft }; // as the box holds it, with its line ends
+    else undone = { id: restoreId, draft, text: box().value };
     box().focus();
   }
 
