@@ -1,5 +1,7 @@
 """On a narrow screen nothing is cut off or laid over something else."""
 
+from itertools import pairwise
+
 from tests.support.pages import PHONE, expect, serving, visiting
 from tests.support.people import Owner
 
@@ -56,3 +58,27 @@ def test_the_exact_request_comes_into_view_as_it_opens(browser, app, model):
         page.button("Show the exact request").click()
         expect(page.panel.locator("pre")).to_contain_text("messages")
         expect(page.panel.locator("pre")).to_be_in_viewport(ratio=0.9)
+
+
+def test_a_panel_that_is_already_open_below_the_screen_comes_up_when_asked_for(browser, app, model):
+    with visiting(browser, app, viewport=PHONE) as page:
+        page.open("usage")
+        expect(page.panel).to_be_in_viewport(ratio=0.9)
+        for _ in range(2):
+            page.tab.locator("#model").click()
+            choice = page.panel.locator(".mc-model", has_text="qwen-plus")
+            expect(choice).to_be_in_viewport()
+            choice.click()
+            expect(page.tab.locator("#model")).to_be_in_viewport()
+
+
+def test_the_tabs_keep_apart_on_the_narrowest_phone(browser, app, model):
+    with visiting(browser, app, viewport={"width": 320, "height": 568}) as page:
+        words = page.tab.locator("[role=tab]").evaluate_all(
+            """(tabs) => tabs.map((tab) => {
+                const range = new Range();
+                range.selectNodeContents(tab);
+                return range.getBoundingClientRect().toJSON();
+            })"""
+        )
+        assert min(after["left"] - before["right"] for before, after in pairwise(words)) >= 4

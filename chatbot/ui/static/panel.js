@@ -105,11 +105,13 @@
     const keys = new WeakMap();
     let opened = "usage";
     let refusal = "";
+    // On a phone the panel lies below the first screen.
+    const show = () => element.scrollIntoView({ block: "nearest" });
+    on("acting", (action, value) => ({ panel: value, open_models: "models" })[action] === opened && show());
     watch("value", () => {
       const { panel } = element.querySelector("[data-panel]").dataset;
       const refused = element.querySelector(".mc-refusal");
-      // On a phone the panel lies below the first screen.
-      if (panel !== opened) element.scrollIntoView({ block: "nearest" });
+      if (panel !== opened) show();
       if (refused.textContent && refused.textContent !== refusal) refused.scrollIntoView({ block: "nearest" });
       [opened, refusal] = [panel, refused.textContent];
       paint();
