@@ -15,7 +15,7 @@ from chatbot.ui.markdown.render import plain
 from chatbot.ui.views.entries import Entry, does, entry, fold, link, mark
 from chatbot.ui.views.files import file_pieces
 from chatbot.ui.views.memory import markers, memory_notes
-from chatbot.ui.views.templates import text
+from chatbot.ui.views.templates import text, without_maker
 from chatbot.ui.views.tools import tool_folds, tool_results
 
 CACHE_CHARS = 8_000_000  # what some 800 pages show
@@ -155,7 +155,7 @@ class ChatView:
         turn = f" mc-turn-{message.turn}" if message.role == "user" else ""  # for the script to scroll by
         items.append(self._closing(closes))
         if model := (message.notes or {}).get("model"):
-            items.append(f'<span class="mc-reply-model">{plain(model)}</span>')
+            items.append(f'<span class="mc-reply-model">{plain(without_maker(model))}</span>')
         return f'<div class="mc-actions{turn}">{"".join(items)}</div>'
 
     def _closing(self, question: Message | None) -> str:

@@ -60,13 +60,17 @@ def _html(heads: tuple[str, ...], rows: tuple[tuple[str, ...], ...]) -> str:
 
 def _cells(call: Call, total: int, language: Language, free: bool) -> dict[str, str]:
     about = "≈" if call.source == "estimated" and call.input_tokens else ""
+    source: str = call.source
     if call.status == "rejected":
-        cost = _UNKNOWN
+        cost, source = _UNKNOWN, "rejected"
     elif call.cost is not None and call.currency:
         mark = "†" if call.priced_by == REPORTED else "*" if call.priced_by else ""
         cost = format_cost(call.cost, call.currency) + mark
+    elif free or call.cost == 0:
+        cost = text(language, "free")
+        source = "reported" if source == "billed" else source  # nobody sends a bill for it
     else:
-        cost = text(language, "free" if free or call.cost == 0 else "unknown")
+        cost = text(language, "unknown")
     writing = (call.seconds or 0) - (call.first_token_seconds or 0)
     purpose = text(language, f"purpose_{call.purpose}")
     return {
@@ -75,7 +79,7 @@ def _cells(call: Call, total: int, language: Language, free: bool) -> dict[str, 
         "output": f"{about}{call.output_tokens:,}",
         "total": f"{total:,}",
         "cost": cost,
-        "source": text(language, "source_rejected" if call.status == "rejected" else f"source_{call.source}"),
+        "source": text(language, f"source_{source}"),
         "purpose": purpose,
         "cached": _count(call.cached_tokens),
         "reasoning": _count(call.reasoning_tokens),
