@@ -18,6 +18,10 @@ class OptionUseCases(UseCases):
         """The id of an empty session with this one's options."""
         return await self._run(self._options.carry_over, session_id, visitor)
 
+    async def new_session_with(self, visitor: Visitor, stored: JsonObject) -> str:
+        """The id of an empty session with the options of one that is gone."""
+        return await self._run(self._options.start_with, visitor, stored)
+
     async def list_presets(self, visitor: Visitor) -> dict[str, JsonObject]:
         return await self._run(self._options.presets, visitor)
 

@@ -45,16 +45,19 @@ class OptionsEditor:
 
     def carry_over(self, session_id: str, visitor: Visitor) -> str:
         """The id of a new session with this one's options."""
-        new_id = str(uuid.uuid4())
         with self._database.reading() as connection:
             old = sessions.get(connection, session_id)
             unused = not old.last_id and not attachments.listed(connection, session_id)
-        if not old.options:
-            return new_id
-        if unused:  # History does not list it, so nobody could delete it
+        if old.options and unused:  # History does not list it, so nobody could delete it
             return session_id
-        with self._changes.begin(new_id, visitor, _size(old.options)) as (connection, _):
-            sessions.touch(connection, new_id, _size(old.options), options=old.options)
+        return self.start_with(visitor, old.options)
+
+    def start_with(self, visitor: Visitor, stored: JsonObject) -> str:
+        """The id of a new session with options that another had."""
+        new_id = str(uuid.uuid4())
+        if stored:
+            with self._changes.begin(new_id, visitor, _size(stored)) as (connection, _):
+                sessions.touch(connection, new_id, _size(stored), options=stored)
         return new_id
 
     def presets(self, visitor: Visitor) -> dict[str, JsonObject]:

@@ -54,6 +54,8 @@ class PageRenderer:
             watching = service.watch(tab.session_id, self._visit.visitor, tab.pages, tab.call_pages)
             async with aclosing(watching), aclosing(self._echoed(watching)) as snapshots:
                 async for snapshot in snapshots:
+                    if snapshot.session.revision and snapshot.session.id == tab.session_id:
+                        tab.options = snapshot.session.options
                     if _unstored(snapshot) and snapshot.session.id == tab.session_id:
                         tab.notice, tab.notice_in_panel = snapshot.error, False
                     elif isinstance(tab.notice, BusyError) and not snapshot.running:

@@ -20,6 +20,7 @@ class Tab:
 
     session_id: str = ""
     vetted: bool = False  # the id that the browser sent is known to be open to this visitor
+    options: dict[str, Any] = field(default_factory=dict)  # the session's, kept in case it is erased
     token: str = ""  # the visitor's
     chosen_language: Language | None = None
     language: Language = "en"
@@ -68,7 +69,7 @@ class Tab:
 
     def open(self, session_id: str) -> None:
         self.session_id, self.pages, self.call_pages, self.editing = session_id, 0, 1, None
-        self.refused, self.cleared = {}, ""
+        self.options, self.refused, self.cleared = {}, {}, ""
 
     def put_back(self, message_id: int) -> None:
         self.restore = new_id(), message_id

@@ -91,6 +91,28 @@ def test_history_opens_renames_searches_and_deletes(page, app):
     assert app.call("history", first) == []
 
 
+@pytest.mark.parametrize("where", ["here", "elsewhere"])
+def test_settings_outlive_the_deletion_of_the_open_chat(page, app, model, where):
+    page.say("Hi")
+    first = page.session
+    chosen = {"model": "qwen3-max", "token_cap": 300}
+    app.call("configure", chosen, first)
+    page.tab.reload()
+    page.open("history")
+    if where == "here":
+        page.button("Delete").click()
+        page.button("Delete", page.panel.locator(".mc-item", has_text="Erase")).click()
+    else:
+        app.call("delete", first)
+        page.open("usage")
+    expect(page.questions).to_have_count(0)
+    page.tab.reload()
+    page.say("Again")
+    body = model.requests[-1].body
+    assert (body["model"], body["max_tokens"] < 300) == ("qwen3-max", True)
+    assert app.call("history", first) == []
+
+
 def test_each_setting_reaches_the_request_and_is_kept(page, model):
     values = {
         "system_prompt": "Be brief.",

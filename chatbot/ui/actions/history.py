@@ -3,8 +3,8 @@
 from typing import Any
 
 from chatbot.sessions.snapshot import Snapshot
-from chatbot.ui.actions.registry import Visit, action, as_form, as_text, loads, panel_action
-from chatbot.ui.tab import new_id, session_id_of
+from chatbot.ui.actions.registry import Visit, action, as_form, as_text, leave_erased, loads, panel_action
+from chatbot.ui.tab import session_id_of
 
 MAX_SEARCH_CHARS = 200
 
@@ -54,6 +54,6 @@ async def delete(visit: Visit, session_id: object) -> None:
     await visit.service.require_access(checked := session_id_of(session_id), visit.visitor)
     await visit.service.delete(checked)
     if checked == visit.tab.session_id:
-        visit.tab.open(new_id())
+        await leave_erased(visit)
     elif checked == visit.tab.cleared:
         visit.tab.cleared = ""

@@ -98,6 +98,11 @@ async def _attempt(visit: Visit, asked: Asked) -> bool:
             # The redraw that follows a catch-up checks too, and reports an outage only while it lasts.
             with suppress(StoreError) if asked.action == "catch_up" else nullcontext():
                 await _vet(visit)
+        if tab.options and asked.action != "stop":
+            # With no room to store them, only a message must wait: Delete may be what makes room.
+            with nullcontext() if asked.action in ("send", "example") else suppress(ChatError):
+                if not await visit.service.exists(tab.session_id):
+                    await leave_erased(visit)
         await ACTIONS[asked.action](visit, asked.value)
     except ChatError as error:
         if asked.field and len(tab.refused) < MAX_REFUSED:
@@ -106,6 +111,16 @@ async def _attempt(visit: Visit, asked: Asked) -> bool:
             tab.notice, tab.notice_in_panel = error, asked.action in IN_PANEL
         return False
     return True
+
+
+async def leave_erased(visit: Visit) -> None:
+    """Whoever erased the tab's session, its model and caps hold for the next message."""
+    tab, erased = visit.tab, visit.tab.session_id
+    fresh = await visit.service.new_session_with(visit.visitor, tab.options)
+    if tab.session_id == erased:  # a catch-up runs beside other actions
+        options = tab.options
+        tab.open(fresh)
+        tab.options = options
 
 
 async def _vet(visit: Visit) -> None:
