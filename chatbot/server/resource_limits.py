@@ -1,5 +1,6 @@
 """Each caller's share of this process: memory, worker threads, and how often they may ask for costly work."""
 
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Literal
@@ -15,9 +16,13 @@ from chatbot.service import Service
 Work = Literal["draft", "preview", "history", "export", "link"]
 
 A_MINUTE: dict[Work, int] = {"draft": 1_200, "preview": 120, "history": 120, "export": 30, "link": 10}
-# The most memory that reading a whole session takes, for each byte that it counts as stored.
+# The most memory that reading a whole session takes, for each stored byte of plain text.
 # A preview is no larger than a window, but its answer too must know that the session was stored.
 WEIGHTS: dict[Work, float] = {"preview": 0, "history": 3, "export": 4}
+# An answer writes these as two bytes each, and the rest as six.
+_SHORT_ESCAPES = b'"\\\b\f\n\r\t'
+_LONG_ESCAPES = bytes(set(range(32)) - set(_SHORT_ESCAPES))
+_LINE_ENDS = "\x85\u2028\u2029"
 
 
 class ResourceLimits:
@@ -51,7 +56,20 @@ class ResourceLimits:
             claim.stored = bool(stored)
             claim.grow(round(stored * WEIGHTS[work]))
         async with self.thread(request):
+            if WEIGHTS.get(work):
+                claim.grow(await self._service.measure_texts(session_id, _beyond_plain))
             yield
 
     def thread(self, request: Any) -> AbstractAsyncContextManager[None]:
         return self._fair_queue.taken(request.state.claim.party)
+
+
+def _beyond_plain(text: str) -> int:
+    """What a text's characters add: escapes, in the JSON and again in its frame, and a wide copy."""
+    data = text.encode()
+    short, long = (len(data) - len(data.translate(None, each)) for each in (_SHORT_ESCAPES, _LONG_ESCAPES))
+    escapes = short + 5 * long
+    if text.isascii():
+        return 2 * escapes
+    escapes += 4 * sum(map(text.count, _LINE_ENDS))
+    return 2 * escapes + sys.getsizeof(text)  # one emoji gives every character four bytes

@@ -11,7 +11,7 @@ from chatbot.service.base import UseCases
 from chatbot.sessions.editing import SessionEditor
 from chatbot.sessions.erasing import Eraser
 from chatbot.sessions.snapshot import Snapshot, SnapshotReader
-from chatbot.store import ledger, sessions
+from chatbot.store import ledger, sessions, transfer
 from chatbot.turns.manager import TurnManager
 
 LISTED_SESSIONS = 200
@@ -60,6 +60,12 @@ class SessionUseCases(UseCases):
 
     async def stored_bytes(self, session_id: str) -> int:
         return (await self._database.read(sessions.get, session_id)).stored_bytes
+
+    async def measure_texts(self, session_id: str, measure: Callable[[str], int]) -> int:
+        """The sum over its texts, which are read a few at a time."""
+        return await self._database.read(
+            lambda connection: sum(map(measure, transfer.texts(connection, session_id)))
+        )
 
     async def list_sessions(self, visitor: Visitor, search: str = "") -> list[tuple[Session, int]]:
         """The visitor's own, each with its total."""

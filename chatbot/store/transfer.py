@@ -28,6 +28,21 @@ def branch(connection: Connection, session_id: str) -> Iterator[Message]:
     return _streamed(connection, Message, current.order_by(tables.messages.c.position))
 
 
+def texts(connection: Connection, session_id: str) -> Iterator[str]:
+    """Every field of the session that can be long."""
+    message = tables.messages.c
+    for columns in (
+        (message.content, message.reasoning, message.preface, message.tool_calls),
+        (tables.compactions.c.summary,),
+        (tables.attachments.c.text,),
+    ):
+        table = columns[0].table
+        query = select(*columns).where(table.c.session_id == session_id)
+        at_once = 1 if table is tables.attachments else 20
+        with connection.execute(query, execution_options={"yield_per": at_once}) as rows:
+            yield from (str(value) for row in rows for value in row if value)
+
+
 def longest(kind: type) -> dict[str, int]:
     """The most characters that each of a record's short columns holds."""
     lengths = {column.name: getattr(column.type, "length", None) for column in _TABLES[kind].c}
