@@ -100,6 +100,7 @@ class PromptInput:
     question: Message | None = None
     tool_rounds: Sequence[Message] = ()  # all that follows the question
     vision: bool = True  # False: images stay behind
+    unbilled_images: int = 0  # those that are sent, and that no bill has corrected the count for
     image_data: Mapping[str, bytes] = field(default_factory=dict)  # by key; loaded only for a call
 
     @property

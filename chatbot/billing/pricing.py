@@ -7,6 +7,7 @@ from chatbot.models.config import RequestConfig
 from chatbot.models.prices import SYMBOLS, Price
 from chatbot.records import Call, PromptInput
 from chatbot.store.tallies import REPORTED
+from chatbot.tokens.images import image_margin
 
 __all__ = ["REPORTED", "Need", "book", "glance", "is_exact", "itemise", "need_of"]
 
@@ -49,7 +50,8 @@ def need_of(config: RequestConfig, prompt: PromptInput, counted: int, predicted:
     margin = 0
     if not is_exact(config, prompt):
         margin = HIDDEN_TOKENS + counted // 5 + config.tool_tokens // 2
-    return Need(config, max(predicted, counted + margin), 1, config.reply_tokens + config.thinking_budget)
+    tokens = max(predicted, counted + margin) + image_margin(config.model, prompt.unbilled_images)
+    return Need(config, tokens, 1, config.reply_tokens + config.thinking_budget)
 
 
 def is_exact(config: RequestConfig, prompt: PromptInput) -> bool:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Literal
 
 from chatbot.memory.history import History, MessageGroup, groups_of, size_of
 from chatbot.memory.passages import Recalled
 from chatbot.models.config import RequestConfig
-from chatbot.records import Message, PromptInput
+from chatbot.records import Call, Message, PromptInput
 from chatbot.tokens.images import image_tokens
 
 Part = Literal["system", "tools", "summary", "history", "recalled"]
@@ -157,6 +158,7 @@ def _assemble(
         size = counter.message({"role": "system", "content": "\n\n".join(sections)})
         parts[part] += size - so_far
         so_far = size
+    bill = _last_bill(history, config)
     given = PromptInput(
         "\n\n".join(sections),
         sent[:last],
@@ -164,6 +166,7 @@ def _assemble(
         question,
         sent[last + 1 :],
         config.vision,
+        _unbilled_images(sent, bill, config) if config.vision else 0,
     )
 
     roles = [*(["system"] if sections else []), *(message.role for message in sent)]
@@ -172,7 +175,7 @@ def _assemble(
     parts["tools"] = counter.overhead(roles, config.tools, thinking) - overhead if config.tools else 0
     parts["system" if overhead > 0 else "history"] += overhead
     counted = sum(parts.values())
-    correction = _correction(history, config, counted)
+    correction = _correction(bill, config, counted) if bill else 0
     parts["system" if correction > 0 else "history"] += max(correction, -parts["history"])
     return Prompt(given, parts, counted, sum(parts.values()), recalled=recalled)
 
@@ -211,25 +214,30 @@ def _alternating(messages: Sequence[Message], config: RequestConfig) -> list[Mes
     return joined
 
 
-def _correction(history: History, config: RequestConfig, counted: int) -> int:
+def _last_bill(history: History, config: RequestConfig) -> Call | None:
+    like = config.model, config.setup
+    billed = (call for call in reversed(history.calls) if call.source == "billed" and not call.imported)
+    return next((call for call in billed if (call.model, call.setup) == like), None)
+
+
+def _unbilled_images(sent: Sequence[Message], bill: Call | None, config: RequestConfig) -> int:
+    """A bill covers its question and what came before, unless it was for another branch."""
+    if bill and _correction(bill, config, bill.counted_input) < bill.input_tokens - bill.counted_input:
+        bill = None  # too far out for the count to follow it
+    later = takewhile(lambda message: not bill or message.id != bill.question_id, reversed(sent))
+    return sum(len(message.images or ()) for message in later)
+
+
+def _correction(call: Call, config: RequestConfig, counted: int) -> int:
     """How far the last billed call was from its local count.
 
     More is taken for hidden text of a fixed size, and less for a vocabulary denser than our stand-in.
     Both are bounded, because some servers leave out what they had cached, and one odd figure must not
     block a session.
     """
-    setup = config.setup
-    for call in reversed(history.calls):
-        if (
-            call.source == "billed"
-            and not call.imported
-            and call.model == config.model
-            and call.setup == setup
-        ):
-            gap = call.input_tokens - call.counted_input
-            if gap >= 0:
-                return min(gap, config.limit // 3)
-            denser = not config.exact and -gap <= call.counted_input // 4
-            scaled = gap * counted // call.counted_input if denser else 0
-            return max(gap, scaled) if call.counted_input < MOSTLY_FRAMING else scaled
-    return 0
+    gap = call.input_tokens - call.counted_input
+    if gap >= 0:
+        return min(gap, config.limit // 3)
+    denser = not config.exact and -gap <= call.counted_input // 4
+    scaled = gap * counted // call.counted_input if denser else 0
+    return max(gap, scaled) if call.counted_input < MOSTLY_FRAMING else scaled

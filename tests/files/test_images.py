@@ -8,7 +8,7 @@ from base64 import b64decode
 import pytest
 from PIL import Image
 
-from chatbot.errors import ChatError, LimitError
+from chatbot.errors import ChatError, LimitError, OverBudgetError
 from chatbot.files.attachments import read_again, read_attachment
 from chatbot.files.readers import image as reader
 from chatbot.records import Visitor
@@ -18,6 +18,7 @@ from tests.support.chats import words
 from tests.support.documents import picture, refusal
 from tests.support.engines import Plain, open_chat, routed
 from tests.support.old_chats import import_file
+from tests.support.standin import Reply
 
 SEES, BLIND = "qwen3.7-plus", "qwen-plus"
 
@@ -93,6 +94,35 @@ def test_an_image_is_counted_as_it_is_billed_and_stays_with_its_turn(chat, serve
     restarted.send("Really?", replaces=1)
     assert [sent_images(each) for each in server.requests[1:]] == [[chat.image.data]] * 2
     assert is_near(restarted.now.calls[1], server.requests[1])
+
+
+def test_an_image_that_a_model_bills_its_own_way_passes_no_cap(chats, server):
+    def attach(colour):
+        chat.do(Service.attach, "dot.png", reader.read(picture(colour=colour), "high"))
+
+    def cap(more):
+        chat.do(Service.set_options, {"token_cap": chat.now.totals.tokens + more})
+
+    with Plain(routed("smol", architecture={"input_modalities": ["text", "image"]})) as router:
+        chat = open_chat(chats, router)
+        router.script(Reply("Red.", usage={"prompt_tokens": 889, "completion_tokens": 2}))
+        attach("red")
+        cap(600)
+        with pytest.raises(OverBudgetError):
+            chat.send("What colour?")
+        cap(20_000)
+        assert chat.send("What colour?").totals.tokens == 891
+        cap(1_500)  # enough, now that a bill has given the figure
+        assert chat.send("Sure?").error is None
+        attach("blue")
+        cap(1_500)
+        with pytest.raises(OverBudgetError):
+            chat.send("And this?")
+
+
+def test_an_image_on_a_model_whose_rule_is_known_needs_no_more_than_its_count(chat):
+    chat.do(Service.set_options, {"token_cap": 600})
+    assert chat.send("What colour?").error is None
 
 
 def test_an_image_leaves_the_prompt_with_its_turn(chat, server):
