@@ -46,6 +46,17 @@ _REWORK = re.compile(
     r"|^\W*(把|将)(它|这|上面|以上|刚才)|^\W*(再|更|太|别那么).{1,6}(一点|一些|点|些|了)\W*$|"
     r"换[个种](说法|写法|方式|风格)|重新?[说写来]"
 )
+# Points at a thing by its name, as in "give me that address". In "make that funnier" nothing is named.
+_POINTS_AT = re.compile(
+    r"(?<!make )(?<!keep )\b(that|this|your) ((last|first|same|other) )?(?P<name>\w+)\b"
+    r"|^\W*[把将](这|上面|刚才)(?P<wanted>.+?)(发?给我|发我|告诉我)\W*$"
+)
+# What a reply itself is called, and how else it may be put.
+_REPLY_WORDS = """
+response message text code script function poem story essay email letter draft summary explanation section
+part line output further slower faster backwards differently formally casually concisely clearly
+like without using way
+"""
 _MONTH_NAMES = """
 january february march april may june july august september october november december
 一 二 三 四 五 六 七 八 九 十 十一 十二
@@ -94,7 +105,7 @@ def query_for(question: str, earlier: Sequence[Message] = ()) -> Query | None:
     plain = normal(text).lower().strip()
     personal, past = bool(_PERSONAL.search(plain)), bool(_PAST.search(plain))
     looks_back, subject = personal or past, _subject_words(plain)
-    if not looks_back and subject < OWN_SUBJECT_WORDS and _REWORK.search(plain):
+    if not looks_back and subject < OWN_SUBJECT_WORDS and _REWORK.search(plain) and not _names_a_thing(plain):
         return None
     # "That was too long" has words, but none of its own.
     if not subject and search_terms(plain) and not _ASKS.search(plain):
@@ -104,6 +115,12 @@ def query_for(question: str, earlier: Sequence[Message] = ()) -> Query | None:
         asked, answered = _last_turn(earlier)
         readings += [(text, asked), (text, asked, answered)] if asked else []
     return Query(tuple(readings), language_of(question), personal, past, _month(plain)) if readings else None
+
+
+def _names_a_thing(plain: str) -> bool:
+    names = (found["name"] or found["wanted"] for found in _POINTS_AT.finditer(plain))
+    the_reply = () if "give me" in plain else _REPLY_WORDS.split()  # "give me that code" may be a door's
+    return any(name not in the_reply and _subject_words(name) >= 1 for name in names)
 
 
 def _month(plain: str) -> int:

@@ -98,6 +98,11 @@ def test_the_amount_follows_the_strength_of_the_match():
         "Great, thanks!",
         "That was a bit too long.",
         "Make it sound more professional",
+        "Give me that as a table",
+        "Make that funnier",
+        "Explain that differently",
+        "Rewrite your response",
+        "Fix this code",
         "再短一点",
         "翻译成英文",
         "把上面的内容整理成表格",
@@ -113,6 +118,24 @@ def test_reworking_the_last_reply_needs_nothing(request_):
 )
 def test_the_words_of_a_rework_do_not_hide_a_real_question(question):
     assert ask(holding("I booked table 9 for my pelican.", "我订了一份表格，成本八元。"), question)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Give me that address",
+        "Give me that email address",
+        "Can you say that address again?",
+        "Translate this address into French",
+        "Put that last address in a table",
+        "把这个地址发给我",
+        "把刚才的地址告诉我",
+    ],
+)
+def test_a_thing_that_is_pointed_at_by_name_is_recalled(question):
+    fact = "The address is 9 Quay Lane." if question.isascii() else "地址是码头路九号。"
+    earlier = branch("Describe the pelican.", "It is grey.")
+    assert fact in ask(holding(fact, *filler(30)), question, earlier=earlier).text
 
 
 @pytest.mark.parametrize(
