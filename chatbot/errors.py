@@ -42,6 +42,13 @@ class NotYoursError(ChatError):
         super().__init__("people.not_yours")
 
 
+class CannotSeeError(ChatError):
+    """The question has an image, and the model takes none."""
+
+    def __init__(self, model: str) -> None:
+        super().__init__("files.cannot_see", model=model)
+
+
 class TooLongError(ChatError):
     """The request does not fit the context window."""
 

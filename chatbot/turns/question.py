@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from chatbot.errors import ChatError
+from chatbot.errors import CannotSeeError, ChatError
 from chatbot.files.decoding import storable
 from chatbot.files.message_lists import MAX_MESSAGE_CHARS
 from chatbot.files.preface import enclose
@@ -66,7 +66,7 @@ def require_vision(request: PreparedRequest) -> None:
     """A question is not sent without its images. Those of earlier turns stay behind, with a notice."""
     question = request.history.question
     if question and question.images and not request.config.vision:
-        raise ChatError("files.cannot_see", model=request.config.model)
+        raise CannotSeeError(request.config.model)
 
 
 def title_of(first: Message) -> str:

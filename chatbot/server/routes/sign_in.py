@@ -11,7 +11,7 @@ from chatbot.server.access_policy import COOKIE
 from chatbot.server.checks import fields, page_route, plain_route
 from chatbot.server.hosts import host_in, is_loopback
 from chatbot.service import Service
-from chatbot.ui.views.sign_in import carry_card, door_card
+from chatbot.ui.views.sign_in import carry_card, door_card, leaving_card
 
 
 def routes(service: Service) -> list[Route]:
@@ -20,9 +20,10 @@ def routes(service: Service) -> list[Route]:
         caller, access = request.state.caller, request.state.access
         refusal, arriving = access.refusal(caller), (await fields(request, arriving=bool))["arriving"]
         asks_password = access.asks_password(caller)
-        card = door_card(language, refusal, arriving, asks_password, access.asks_name)
+        card = door_card(language, refusal, arriving, asks_password, access.asks_name, caller.dead_link)
         signed_in = bool(caller.visitor_id or caller.sign_in)
-        return JSONResponse({"name": caller.name, "signed_in": signed_in, "card": card})
+        leaving = "" if caller.visitor_id else leaving_card(language)
+        return JSONResponse({"name": caller.name, "signed_in": signed_in, "card": card, "leaving": leaving})
 
     async def login(request: Request, language: Language) -> Response:
         """A form, as Gradio's clients send it."""

@@ -147,7 +147,10 @@
     } else if (key === SIGN_IN) askAgain();
   });
 
-  meteredChat.local("sign_out", leave);
+  meteredChat.local("sign_out", async () => {
+    const { leaving } = await call("door/who", { arriving: false });
+    return leaving ? show(leaving, false) : leave();
+  });
   meteredChat.local("carry", async () => show((await (await meteredChat.post("carry", { address: here })).json()).card, false));
 
   meteredChat.on("state", () => meteredChat.state().session?.replaceAll("-", "") === fresh && localStorage.removeItem(CHANGED));

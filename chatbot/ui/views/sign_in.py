@@ -1,4 +1,4 @@
-"""The cards shown over the page: signing in, and carrying a history to another device."""
+"""The cards shown over the page: signing in and out, and carrying a history to another device."""
 
 from chatbot.errors import ChatError
 from chatbot.locales import Language
@@ -6,14 +6,30 @@ from chatbot.ui.views.templates import render
 
 
 def door_card(
-    language: Language, refusal: ChatError | None, arriving: bool, asks_password: bool, asks_name: bool
+    language: Language,
+    refusal: ChatError | None,
+    arriving: bool,
+    asks_password: bool,
+    asks_name: bool,
+    dead_link: bool,
 ) -> str:
     """Empty when nothing stands in the way. `arriving`: they opened a link from another device."""
     if refusal is None and not arriving:
         return ""
     return render(
-        "door", language, refusal=refusal, arriving=arriving, asks_password=asks_password, asks_name=asks_name
+        "door",
+        language,
+        refusal=refusal,
+        arriving=arriving,
+        asks_password=asks_password,
+        asks_name=asks_name,
+        dead_link=dead_link,
     )
+
+
+def leaving_card(language: Language) -> str:
+    """A browser's token is the only key to its own chats, so signing out has to leave it there."""
+    return render("leaving", language)
 
 
 def carry_card(language: Language, link: str, minutes: int, on_loopback: bool) -> str:

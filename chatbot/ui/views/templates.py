@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from chatbot.billing.remaining import hours_to_reset
+from chatbot.errors import CannotSeeError
 from chatbot.locales import Language, say
 from chatbot.models.prices import format_cost
 from chatbot.records import Totals
@@ -54,6 +55,7 @@ def _environment(language: Language) -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(t=partial(text, language), language=language, hours_to_reset=hours_to_reset)
+    environment.tests.update(cannot_see=lambda error: isinstance(error, CannotSeeError))
     environment.filters.update(
         FILE_FILTERS,
         short=format_tokens,
