@@ -72,6 +72,7 @@ class _FileNotes(_Known):
     doubtful: StrictBool = False
     blank_pages: list[Count] = []
     garbled_pages: list[Count] = []
+    left_out: list[Literal["pictures", "charts", "smartart", "comments"]] = Field([], max_length=4)
     image: _Image | None = None
     detail: Detail = "high"
     best: Detail = "high"

@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+import zipfile
 from datetime import date, datetime
 
 import docx
@@ -11,12 +12,18 @@ import openpyxl
 import pptx
 import pytest
 import xlwt
+from openpyxl.comments import Comment
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
+from pptx.opc.package import Part
+from pptx.opc.packuri import PackURI
 from pypdf import PdfWriter
 
 from chatbot.files import attachments
 from chatbot.files.attachments import read_attachment
+from chatbot.service import Service
+from chatbot.ui.tab import Tab
+from chatbot.ui.views.templates import render
 from tests.support.documents import cid_font, form_field, pdf, pdf_of, picture, refusal, saved, zipped
 
 pytestmark = pytest.mark.slow
@@ -119,6 +126,49 @@ def test_word_keeps_fields_and_marks_struck_text_and_equations():
     assert text_of("a.docx", saved(document)) == "~~100~~80 until 2024-01-02[equation]"
 
 
+def test_word_keeps_headers_footers_and_comments():
+    document = docx.Document()
+    price = document.add_paragraph("Pay 100").runs
+    document.add_comment(price, "Should be 80", author="Ada Lee", initials="AL")
+    for section in (document.sections[0], document.add_section()):
+        section.header.is_linked_to_previous = False
+        section.header.paragraphs[0].text = "Draft\t机密"
+    document.sections[0].footer.paragraphs[0].text = "Ref 2024-17"
+    read = read_attachment("a.docx", saved(document))
+    assert (read.text, read.notes) == (
+        "Header: Draft 机密\n\nPay 100[AL1]\n\nComment [AL1]: Should be 80\n\nFooter: Ref 2024-17",
+        {},
+    )
+    stripped = with_part(saved(document), "word/comments.xml", "<comments/>")
+    assert text_of("a.docx", stripped) == "Header: Draft 机密\n\nPay 100\n\nFooter: Ref 2024-17"
+
+
+def with_part(data, name, content):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return zipped({each: archive.read(each) for each in archive.namelist()} | {name: content})
+
+
+@pytest.mark.parametrize(
+    ("part", "kind"),
+    [
+        ("word/media/image1.png", "pictures"),
+        ("word/charts/chart1.xml", "charts"),
+        ("word/diagrams/data1.xml", "smartart"),
+    ],
+)
+def test_the_tray_names_what_a_document_is_read_without(chats, part, kind):
+    document = docx.Document()
+    document.add_paragraph("Text")
+    read = read_attachment("a.docx", with_part(saved(document), part, "<a/>"))
+    assert (read.text, read.notes) == ("Text", {"left_out": [kind]})
+    chat = chats()
+    chat.do(Service.attach, "a.docx", read)
+    copy = chat.other()
+    copy.do(Service.import_session, chat.read(Service.export_document))
+    tray = render("files", "en", now=copy.now, tab=Tab(), notice=None, info=chat.service.info())
+    assert f"{kind} are left out" in tray.lower().replace("smartart diagrams", "smartart")
+
+
 ROW = ["007", 3, 0.1 + 0.2, True, date(2024, 2, 1), datetime(2024, 2, 1, 9, 30), 13_800_138_000]
 SHEET = "## 销售\n| 007 | 3 | 0.3 | TRUE | 2024-02-01 | 2024-02-01 09:30:00 | 13800138000 |"
 
@@ -134,13 +184,38 @@ def test_excel_keeps_sheet_names_and_dates():
     assert text_of("a.xlsx", saved(book)) == f"{SHEET}\n\n## Rates (hidden)\n| a |  | #DIV/0! |"
 
 
+def test_excel_keeps_comments_with_their_sheet_and_cell():
+    book = openpyxl.Workbook()
+    book.active.append(["Rent", 900])
+    book.active["B1"].comment = Comment("Rises\nin May", "Ada")
+    book.create_sheet("备注")["C3"].comment = Comment("待定", "Ada")
+    assert text_of("a.xlsx", saved(book)) == (
+        "## Sheet\n| Rent | 900 |\nComment on B1: Rises in May\n\n## 备注\nComment on C3: 待定"
+    )
+
+
+def test_excel_keeps_text_boxes():
+    book = openpyxl.Workbook()
+    book.active.append(["Rent"])
+    book.active.add_image(openpyxl.drawing.image.Image(io.BytesIO(picture())))
+    box = "<wsDr><sp><txBody><p><r><t>Before tax</t></r></p></txBody></sp></wsDr>"
+    data = with_part(saved(book), "xl/drawings/drawing1.xml", box)
+    assert text_of("a.xlsx", data) == "## Sheet\n| Rent |\nText boxes: Before tax"
+
+
 def test_the_older_excel_format():
     book = xlwt.Workbook()
     sheet = book.add_sheet("销售")
     for column, value in enumerate(ROW):
         style = xlwt.easyxf(num_format_str="DD/MM/YY hh:mm" if isinstance(value, date) else "General")
         sheet.write(0, column, value, style)
-    assert text_of("a.xls", saved(book)) == SHEET
+    read = read_attachment("a.xls", saved(book))
+    assert (read.text, read.notes) == (SHEET, {})
+    note = bytes.fromhex("5d003400 15001200 19000100 1140") + bytes(42)  # the OBJ record of a comment
+    data = book.get_biff_data()
+    book.get_biff_data = lambda: data[:-4] + note + data[-4:]
+    read = read_attachment("a.xls", saved(book))
+    assert (read.text, read.notes) == (SHEET, {"left_out": ["comments"]})
 
 
 def test_powerpoint_keeps_tables_groups_charts_and_notes():
@@ -158,6 +233,23 @@ def test_powerpoint_keeps_tables_groups_charts_and_notes():
     assert text_of("a.pptx", saved(deck)) == (
         "## Slide 1\n计划\n| Q1 | 12 |\nGrouped\n|  | East | West |\n| Sales | 1.5 | 2 |\nNotes: Speak slowly"
     )
+
+
+@pytest.mark.parametrize(
+    ("relation", "comment"),
+    [
+        ("openxmlformats.org/officeDocument/2006", "<text>Too bold</text>"),
+        ("microsoft.com/office/2018/10", "<txBody><p><r><t>Too </t></r><r><t>bold</t></r></p></txBody>"),
+    ],
+)
+def test_powerpoint_keeps_comments_in_either_form(relation, comment):
+    deck = pptx.Presentation()
+    slide = deck.slides.add_slide(deck.slide_layouts[5])
+    slide.shapes.title.text = "Plan"
+    xml = f'<cmLst xmlns="urn:comments"><cm>{comment}</cm></cmLst>'.encode()
+    part = Part(PackURI("/ppt/comments/comment1.xml"), "application/xml", deck.part.package, xml)
+    slide.part.relate_to(part, f"http://schemas.{relation}/relationships/comments")
+    assert text_of("a.pptx", saved(deck)) == "## Slide 1\nPlan\nComment: Too bold"
 
 
 def far_apart():

@@ -1,11 +1,20 @@
 """Tells Office's formats apart by what is inside, and loads the one reader that is needed."""
 
 import io
+import re
 import zipfile
 
 from chatbot.files.readers.reading import Reading, Unreadable
 
 MAX_UNPACKED_BYTES = 300 * 2**20
+# The parts that no reader takes, as the tray names them.
+_UNREAD = {
+    "pictures": re.compile(r"\w+/media/."),
+    "charts": re.compile(r"word/charts/."),
+    "smartart": re.compile(r"\w+/diagrams/."),
+    "comments": re.compile(r"xl/comments\d*\.bin"),
+}
+_XLS_COMMENT = re.compile(rb"\x5d\0..\x15\0\x12\0\x19\0", re.DOTALL)  # an OBJ record of the type Note
 
 
 def read(data: bytes) -> Reading:
@@ -16,7 +25,15 @@ def read(data: bytes) -> Reading:
         from chatbot.files.readers.excel import text_of
     else:
         from chatbot.files.readers.slides import text_of
-    return Reading(text_of(io.BytesIO(data)))
+    left_out = _left_out(data)
+    return Reading(text_of(io.BytesIO(data)), {"left_out": left_out} if left_out else {})
+
+
+def _left_out(data: bytes) -> list[str]:
+    if not data.startswith(b"PK"):
+        return ["comments"] if _XLS_COMMENT.search(data) else []
+    names = zipfile.ZipFile(io.BytesIO(data)).namelist()
+    return [kind for kind, part in _UNREAD.items() if any(map(part.match, names))]
 
 
 def _kind_of_archive(data: bytes) -> str:

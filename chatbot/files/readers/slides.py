@@ -1,11 +1,13 @@
-"""A PowerPoint file as text: each slide's words, tables, chart values and speaker's notes."""
+"""A PowerPoint file as text: each slide's words, tables, chart values, speaker's notes and comments."""
 
 from collections.abc import Iterator
 from typing import IO, Any
+from xml.etree.ElementTree import fromstring
 
 from pptx import Presentation
 from pptx.shapes.group import GroupShape
 
+from chatbot.files.readers.parts import words
 from chatbot.files.readers.reading import joined, table
 
 
@@ -18,6 +20,9 @@ def _slide(number: int, slide: Any) -> str:
     notes = slide.notes_slide.notes_text_frame if slide.has_notes_slide else None
     if notes and notes.text.strip():
         blocks.append(f"Notes: {notes.text}")
+    for link in slide.part.rels.values():
+        if link.reltype.endswith("/comments"):
+            blocks += [f"Comment: {words(comment)}" for comment in fromstring(link.target_part.blob)]
     text = joined(blocks, "\n").replace("\v", "\n")
     return text and f"## Slide {number}\n{text}"
 

@@ -1,14 +1,16 @@
-"""A Word document as text, with its headings, lists, tables, links and footnotes."""
+"""A Word document as text, with its headings, lists, tables, links, notes, comments, headers and footers."""
 
 import io
 import re
 import zipfile
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import mammoth
 from bs4 import BeautifulSoup, Tag
+from mammoth.documents import CommentReference, Text
 
+from chatbot.files.readers.parts import parsed, related, words
 from chatbot.files.readers.reading import joined, table
 
 _SIMPLE_FIELD = re.compile(rb"(</?w:)fldSimple\b")
@@ -16,7 +18,12 @@ _EQUATION = re.compile(rb"<m:(oMathPara|oMath)\b[^>]*(?<!/)>.*?</m:\1>", re.DOTA
 
 
 def text_of(file: IO[bytes]) -> str:
-    html = mammoth.convert_to_html(_mended(file), convert_image=lambda _: []).value
+    html = mammoth.convert_to_html(
+        _mended(file),
+        convert_image=lambda _: [],
+        style_map="comment-reference => span",
+        transform_document=_without_lost_comments,
+    ).value
     document = BeautifulSoup(html, "html.parser")
     for line_break in document("br"):
         line_break.replace_with("\n")
@@ -28,11 +35,28 @@ def text_of(file: IO[bytes]) -> str:
     for link in document.select("a[href^=http]"):
         if link["href"] != link.get_text():
             link.append(f" ({link['href']})")
-    for way_back in document.select('a[href*="note-ref-"]'):
+    for way_back in document.select('a[href*="note-ref-"], a[href*="comment-ref-"]'):
         way_back.decompose()
     for box in document.select("input[type=checkbox]"):
         box.replace_with("[x]" if box.has_attr("checked") else "[ ]")
-    return joined(_blocks(document))
+    return joined([*_margins(file, "header"), *_blocks(document), *_margins(file, "footer")])
+
+
+def _without_lost_comments(document: Any) -> Any:
+    """A tool that strips comments may leave their marks, at which the library would give up."""
+    kept = {comment.comment_id for comment in document.comments}
+    return mammoth.transforms.element_of_type(
+        CommentReference, lambda mark: mark if mark.comment_id in kept else Text("")
+    )(document)
+
+
+def _margins(file: IO[bytes], kind: str) -> list[str]:
+    """Each once, though every section may have its own."""
+    with zipfile.ZipFile(file) as archive:
+        mains = [name for name in archive.namelist() if re.fullmatch(r"word/document\d*\.xml", name)]
+        parts = sorted(part for main in mains for part in related(archive, main, kind).values())
+        texts = dict.fromkeys(words(parsed(archive, part)) for part in parts)
+    return [f"{kind.title()}: {text}" for text in texts if text]
 
 
 def _mended(file: IO[bytes]) -> IO[bytes]:
@@ -51,6 +75,9 @@ def _blocks(parent: Tag) -> Iterator[str]:
             yield table(_rows(block))
         elif block.name in ("ul", "ol"):
             yield "\n".join(_items(block, ""))
+        elif block.name == "dl":
+            for label, comment in zip(block("dt"), block("dd"), strict=True):
+                yield f"{label.get_text()}: {joined(_blocks(comment), ' ')}"
         elif block.name[0] == "h" and block.name[1:].isdigit():
             yield f"{'#' * int(block.name[1:])} {block.get_text()}"
         else:
