@@ -10,7 +10,7 @@ from chatbot.models.prices import Caveat, format_cost
 from chatbot.records import Call, Totals
 from chatbot.sessions.snapshot import Snapshot
 from chatbot.ui.tab import Tab
-from chatbot.ui.views.templates import text
+from chatbot.ui.views.templates import text, without_maker
 
 _COLUMNS = ("turn", "input", "output", "total", "cost", "source")
 _DETAILS = ("purpose", "cached", "reasoning", "predicted", "first_token", "speed", "written", "held")
@@ -90,7 +90,7 @@ def _cells(call: Call, total: int, language: Language, free: bool) -> dict[str, 
         else _UNKNOWN,
         "written": _count(call.written_tokens),
         "held": _count(call.held_tokens or None),
-        "model": call.model,
+        "model": without_maker(call.model),
     }
 
 
