@@ -108,4 +108,6 @@ class JsonStream:
 
     def _fault(self, at: int) -> ChatError:
         line, column = self._place(at)
+        if (line, column) == (1, 1):
+            return ChatError("imports.not_json")
         return ChatError("files.bad_json", line=line, column=column)

@@ -328,3 +328,8 @@ def test_another_apps_chat_takes_the_open_chats_cap_and_doubles_nothing(chats):
     imported = chat.other(import_file(chat, said)[-1].session_id)
     assert imported.now.session.options == {"token_cap": 5_000}
     assert import_file(chat.other(), said)[-1].present == 1
+
+
+def test_a_file_that_is_not_json_at_all_is_told_what_import_takes(chats):
+    with pytest.raises(ChatError, match="a Markdown export cannot be imported"):
+        import_file(chats(), b"# Trip\n\n## You\n\nWhere?\n")
