@@ -8,7 +8,9 @@ from zoneinfo import ZoneInfo
 
 from playwright.sync_api import expect
 
+from tests.support.apps import App
 from tests.support.chats import words
+from tests.support.engines import Vllm
 from tests.support.money import billed
 from tests.support.pages import held, serving, visiting
 
@@ -96,3 +98,18 @@ def test_the_draft_line_follows_a_running_reply(model, page):
     go_on.set()
     expect(page.draft).not_to_contain_text("so far")
     expect(page.draft).to_have_attribute("data-tokens", during)
+
+
+def test_a_free_server_is_not_said_to_bill_and_asks_for_no_budget_in_money(browser, tmp_path):
+    with (
+        Vllm("maker/house", window=4096) as server,
+        App(tmp_path, base_url=server.url, HF_HUB_OFFLINE="1") as app,
+        visiting(browser, app) as page,
+    ):
+        expect(page.tab.locator("#model")).to_have_text("house")
+        page.say("Hello")
+        expect(page.chat.locator(".mc-reply-model")).to_have_text("house")
+        expect(page.tab.locator("#usage-table td:nth-child(n + 5)")).to_have_text(["free", "reported"])
+        page.open("spending")
+        expect(page.tab.locator("[data-spent=today]")).to_have_text("free")
+        expect(page.tab.locator("[name=monthly_budget]")).to_have_count(0)
