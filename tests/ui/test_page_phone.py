@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from tests.support.apps import App
 from tests.support.pages import PHONE, expect, serving, visiting
 from tests.support.people import Owner
 
@@ -82,3 +83,16 @@ def test_the_tabs_keep_apart_on_the_narrowest_phone(browser, app, model):
             })"""
         )
         assert min(after["left"] - before["right"] for before, after in pairwise(words)) >= 4
+
+
+def test_what_connect_answers_comes_into_view(browser, server, tmp_path):
+    with App(tmp_path, server) as own, visiting(browser, own, viewport=PHONE) as page:
+        page.allow("400")
+        page.tab.locator("#model").click()
+        page.button("Connect a server").click()
+        page.panel.locator("select").select_option("other")
+        page.panel.locator("[name=base_url]").fill("no address")
+        page.button("Test and save").evaluate("(button) => button.scrollIntoView(false)")
+        page.button("Test and save").click()
+        expect(page.panel.locator("output")).to_contain_text("must start with")
+        expect(page.panel.locator("output")).to_be_in_viewport(ratio=0.9)

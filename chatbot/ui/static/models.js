@@ -36,7 +36,12 @@
     const { service, base_url, api_key, model_name } = Object.fromEntries(new FormData(form));
     const other = service === "other";
     const said = form.querySelector("output");
-    [form.ariaBusy, said.textContent] = ["true", form.dataset.testing];
+    const say = (sentence) => {
+      said.textContent = sentence;
+      said.scrollIntoView({ block: "nearest" }); // it lies below the button, which may end the screen
+    };
+    form.ariaBusy = "true";
+    say(form.dataset.testing);
     try {
       const given = { address: other ? base_url : service, key: api_key, model: other ? model_name : "" };
       const { model } = await (await meteredChat.post("connect", given)).json();
@@ -44,7 +49,7 @@
       said.textContent = "";
       meteredChat.run("choose_model", model);
     } catch (error) {
-      said.textContent = error.message;
+      say(error.message);
     }
     form.ariaBusy = "false";
   });
