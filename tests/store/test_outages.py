@@ -132,6 +132,7 @@ def test_an_outage_longer_than_a_lease_ends_no_running_turn(chats, server, datab
             monkeypatch.setattr(time, "time", lambda: now() + 2 * leases.SECONDS)
             until(lambda: watcher._trust_from > time.time())
         watcher.free_dead_leases()
+    assert not settled(database_url)
     gate.set()
     assert turn.result(60).error is None
     assert elsewhere.said == ["Hi", "one two three"]
