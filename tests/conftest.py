@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -8,12 +9,15 @@ import pytest
 from chatbot.models.catalogue import Catalogue
 from chatbot.models.catalogue_file import Host
 from chatbot.tokens import sources
+from chatbot.turns import pacing
 from tests.support.apps import clean_environment
 from tests.support.chats import Chats
 from tests.support.clocks import keep_within_one_day
 from tests.support.needs import lacking
 from tests.support.standin import StandIn
 
+# As in the app, with the freeze below. Collecting garbage would take a quarter of the quick tests' time.
+gc.set_threshold(20_000, 40, 3)
 hypothesis.settings.register_profile(
     "repeatable",
     derandomize=True,
@@ -58,6 +62,12 @@ def _no_vocabulary_from_the_hub(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _no_rush_by_speed(monkeypatch):
+    """On a fast machine, one test's turns in a row would be taken for a crowd's, and be drawn late."""
+    monkeypatch.setattr(pacing, "RUSH_SECONDS", 0)
+
+
+@pytest.fixture(autouse=True)
 def _no_midnight(request):
     keep_within_one_day(300 if request.node.get_closest_marker("slow") else 60)
 
@@ -85,6 +95,10 @@ def browser():
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

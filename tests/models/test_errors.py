@@ -127,6 +127,7 @@ def test_the_servers_wait_is_passed_on(server, kind, header, seconds):
 )
 def test_a_broken_stream_gives_its_text_and_then_its_fault(server, monkeypatch, kind, fault, text, expected):
     server.script(Reply("a b c", **fault))
+    monkeypatch.setattr("chatbot.models.http_response.MOST_REST_SECONDS", 0.05)
     stalls, heard = "stall_after" in fault, [""]
     Silences(monkeypatch, 101, when=lambda: stalls and server.requests and heard[-1] == text)
     provider = hosted(server, kind, stall_seconds=100, pace=0 if stalls else 3600)

@@ -49,6 +49,7 @@ def test_the_migrated_schema_equals_the_tables(database_url):
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_migrate_once(database_url):
     command = [sys.executable, "-c", OPEN_ON_CUE, database_url]
     started = [

@@ -285,16 +285,19 @@ show()
 """
 
 
+@pytest.mark.slow
 def test_a_stalled_download_holds_up_neither_counting_nor_exit(hub, tmp_path):
     fetches = "show(); print(sum(thread.name == 'vocabulary' for thread in threading.enumerate()))"
     assert run_against(hub, tmp_path, "acme/chat", fetches) == ["False", "False", "1"]
 
 
+@pytest.mark.slow
 def test_a_download_replaces_the_stand_in_and_is_there_on_the_next_start(hub, tmp_path):
     assert run_against(hub, tmp_path, "acme/chat", LANDED) == ["False", "True"]
     hub.open.clear()
     assert run_against(hub, tmp_path, "acme/chat") == ["True"]
 
 
+@pytest.mark.slow
 def test_a_failed_download_leaves_the_stand_in(hub, tmp_path):
     assert run_against(hub, tmp_path, "acme/absent", LANDED) == ["False", "False"]
