@@ -21,6 +21,7 @@ TEXTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", ["history", "export"])
 @pytest.mark.parametrize("kind", TEXTS)
 def test_the_claim_covers_the_text_and_its_answer(chats, kind, work):

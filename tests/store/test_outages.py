@@ -61,6 +61,7 @@ def settled(url):
     return not rows(url, "SELECT * FROM leases")
 
 
+@pytest.mark.slow
 @each_outage
 def test_a_message_is_refused_before_any_call(chats, server, database_url, outage, fault, caplog):
     chat = chats(database_url=database_url)
@@ -97,6 +98,7 @@ def test_a_line_of_messages_does_not_each_wait_for_the_lock_in_turn(chats, datab
     assert chat.send("after").error is None
 
 
+@pytest.mark.slow
 @each_outage
 def test_a_reply_that_ends_meanwhile_is_saved_afterwards(chats, server, database_url, outage, fault):
     chat = chats(database_url=database_url, public=True)

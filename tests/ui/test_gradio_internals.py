@@ -11,7 +11,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import gradio as gr
-import httpx
 import pytest
 from gradio import utils
 from gradio.queueing import Queue
@@ -23,6 +22,7 @@ from chatbot.ui import gradio_internals
 from chatbot.ui.head import static
 from tests.support.apps import free_port
 from tests.support.pages import expect, serving
+from tests.support.people import client
 from tests.support.standin import Reply
 
 app, model, page = serving()
@@ -98,14 +98,10 @@ print(gradio.Textbox(label="a").label, "mcp" in sys.modules, any("class Textbox"
 )
 @pytest.mark.slow
 def test_only_a_sound_call_in_json_joins_the_queue(app, kind, body, status):
-    events = httpx.get(f"{app.url}/config", trust_env=False).json()["dependencies"]
-    body = json.dumps(
-        body | {"fn_index": next(each["id"] for each in events if each["api_name"] == "models")}
-    )
-    url = app.url + gradio_internals.JOIN_PATH
-    assert (
-        httpx.post(url, content=body, headers={"Content-Type": kind}, trust_env=False).status_code == status
-    )
+    with client(app, {"Content-Type": kind}) as http:
+        events = http.get("/config").json()["dependencies"]
+        body = body | {"fn_index": next(each["id"] for each in events if each["api_name"] == "models")}
+        assert http.post(gradio_internals.JOIN_PATH, content=json.dumps(body)).status_code == status
 
 
 def test_a_session_still_copies_no_config():

@@ -97,7 +97,7 @@ def test_settings_outlive_the_deletion_of_the_open_chat(page, app, model, where)
     first = page.session
     chosen = {"model": "qwen3-max", "token_cap": 300}
     app.call("configure", chosen, first)
-    page.tab.reload()
+    page.load()
     page.open("history")
     if where == "here":
         page.button("Delete").click()
@@ -106,7 +106,7 @@ def test_settings_outlive_the_deletion_of_the_open_chat(page, app, model, where)
         app.call("delete", first)
         page.open("usage")
     expect(page.questions).to_have_count(0)
-    page.tab.reload()
+    page.load()
     page.say("Again")
     body = model.requests[-1].body
     assert (body["model"], body["max_tokens"] < 300) == ("qwen3-max", True)
