@@ -177,3 +177,18 @@ def test_bringing_back_an_undone_turn_takes_its_question_out_of_the_box(page):
         with page.changing():
             page.button("Bring back the undone turn").click()
         expect(page.box).to_have_value(left)
+
+
+def test_the_reply_to_an_edit_of_an_earlier_message_is_followed(page, model):
+    # For a moment the chat is shorter than it will be: the long turns are gone, and the early ones not drawn.
+    page.start_from(turns(5, 40) + turns(11)[10:] + turns(13, 400)[22:])
+    question = page.questions.filter(has_text="Question 6.")
+    question.hover()
+    page.button("Edit", question).click()
+    expect(page.box).to_have_value("Question 6.")
+    reply, go_on = held(DEFAULT_TEXT, 0)
+    model.script(reply)
+    page.send("Something else")
+    page.shows("Question 5.")
+    go_on.set()
+    expect(page.chat.get_by_text(DEFAULT_TEXT)).to_be_in_viewport()

@@ -57,6 +57,7 @@
     if (!now.accepted || now.accepted === before.accepted) return;
     showChat();
     document.querySelector("#composer").scrollIntoView({ block: "nearest" }); // an open keyboard leaves less room
+    toNewest(); // an edit shortens the chat for a moment, which would pass for the reader scrolling up
   });
   let opened; // the tabs share one scrolling element
   on("panel", (panel, element) => {
