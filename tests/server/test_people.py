@@ -237,3 +237,11 @@ def test_a_scripts_own_accounts_guard_the_app(server, tmp_path):
         for password, expected in (("one", 401), ("two", 200)):
             http.post("/login", data={"username": "bo", "password": password})
             assert http.get("/config").status_code == expected
+
+
+def test_a_small_bare_number_is_not_taken_for_tokens(owner):
+    owner.link_for("Frances", "2 CNY")
+    frances = owner.id_of("Frances")
+    for action, whom in (("top_up", frances), ("set_daily", frances), ("invite", "Jean")):
+        assert "2 alone would be tokens" in owner.act(action, whom, "2").json()["detail"]
+    owner.act("set_daily", frances, "0").raise_for_status()
