@@ -165,3 +165,14 @@ def test_the_sign_in_fits_a_phone(browser, app):
     with visiting(browser, app, load=False, viewport=PHONE) as phone:
         box = opened(phone, app.url).tab.locator("#door").bounding_box()
         assert box["x"] > 0 and box["x"] + box["width"] < PHONE["width"]
+
+
+def test_a_top_up_takes_the_warning_from_under_the_box(app, page):
+    owner = Owner(app, "only mine")
+    opened(page, owner.link_for("Scant", "100"))
+    expect(page.badge).to_be_visible()
+    page.priced("word " * 200)
+    expect(page.warning).to_contain_text("your daily budget")
+    owner.act("top_up", owner.id_of("Scant"), "50k").raise_for_status()
+    page.tab.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.warning).to_have_text("")

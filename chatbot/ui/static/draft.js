@@ -67,6 +67,8 @@
   on("acting", (action) => (opening = action === "show_request"));
   on("state", (now, before) => {
     const keys = ["session", "revision", "model", "language", "editing", "running"];
+    // A top-up or a new day ends a refusal without a change to the session.
+    if ($("#draft-cost .mc-warning")?.textContent) keys.push("epoch");
     if (!now.running && keys.some((key) => now[key] !== before[key])) countSoon();
     warnOnce();
   });
