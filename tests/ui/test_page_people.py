@@ -176,3 +176,15 @@ def test_a_top_up_takes_the_warning_from_under_the_box(app, page):
     owner.act("top_up", owner.id_of("Scant"), "50k").raise_for_status()
     page.tab.evaluate("dispatchEvent(new Event('focus'))")
     expect(page.warning).to_have_text("")
+
+
+def test_a_reload_keeps_the_chat_of_a_link_that_was_opened_at_the_door(app, page):
+    opened(page, app.url)
+    expect(page.tab.get_by_label("Password")).to_be_visible()
+    expect(page.box).to_be_attached()  # so the page has asked for a chat, and waits
+    opened(page, Owner(app, "only mine").link_for("Late"))
+    expect(page.badge).to_be_visible()
+    page.say("Hello")
+    session = page.session
+    page.allow(f"status of 401|{LOST}")
+    assert page.load().session == session

@@ -115,8 +115,8 @@
     },
   };
 
-  // A page that has drawn one visitor's chats is not reused for another's.
-  const resume = () => (meteredChat.state().session && !carried ? location.reload() : askAgain());
+  // A page that has drawn one visitor's chats, or has already asked for them, is not reused for another's.
+  const resume = () => ((meteredChat.state().session || localStorage.getItem(CHANGED)) && !carried ? location.reload() : askAgain());
 
   async function trying(work) {
     try {
