@@ -168,6 +168,7 @@ def test_only_the_newest_vectors_are_held(monkeypatch):
         assert held.bytes <= 22 * vectors.WIDTH * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("made", [1, 8, 16])
 def test_while_vectors_are_being_made_words_still_find_the_rest(real, made):
     rules = [f"第{n}条：会议室{n}号可容纳{n * 1000}人，预订需要提前两天。" for n in range(1, 200)]

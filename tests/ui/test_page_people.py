@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.apps import App, new_id
+from tests.support.apps import App, new_id, until
 from tests.support.hub import serving as serving_page
 from tests.support.pages import LOST, PHONE, expect, serving, visiting
 from tests.support.people import Owner, command, showing
@@ -99,6 +99,25 @@ def test_a_history_is_carried_to_another_device(browser, app, page):
         sign_in(other)
         expect(history(other)).to_contain_text("Carried along")
         assert other.tab.url == f"{app.url}/"
+
+
+def test_a_refusal_that_arrives_after_the_sign_in_does_not_ask_again(app, page):
+    asked, door = [], page.tab.locator("#door")
+    page.tab.route("**/door/who", lambda route: asked.append(route))
+    opened(page, app.url)
+    until(lambda: page.tab.wait_for_timeout(20) or len(asked) > 1)  # the second is for a refused call
+    first, late, *_ = asked
+    refusal = late.fetch()
+    page.tab.route("**/door/who", lambda route: route.continue_())
+    for route in (first, *asked[2:]):
+        route.continue_()
+    page.tab.get_by_label("Password").fill("sesame")
+    page.tab.keyboard.press("Enter")
+    expect(door).to_be_hidden()
+    late.fulfill(response=refusal)
+    expect(page.badge).to_be_visible()
+    page.say("Hello")
+    expect(door).to_be_hidden()
 
 
 def test_a_framed_page_signs_in_without_cookies(browser, app, model):

@@ -19,13 +19,17 @@
     return plainFetch(resource, { ...options, headers });
   }
 
+  // An answer is out of date if this has changed since its request left.
+  const standing = () => JSON.stringify([localStorage.getItem(SIGN_IN), localStorage.getItem(LINK), carried]);
+
   // A request that is turned away waits for the sign-in and goes again, so nothing typed is lost.
   window.fetch = async (resource, options) => {
     if (new URL(resource.url ?? resource, here).origin !== location.origin) return plainFetch(resource, options);
     for (;;) {
       await asking;
+      const before = standing();
       const response = await withPasses(resource, options);
-      if (response.status !== 401 || !(await ask())) return response;
+      if (response.status !== 401 || !((await ask()) || standing() !== before)) return response;
     }
   };
 
@@ -53,7 +57,9 @@
 
   // Gives whether the caller had to do something.
   async function ask() {
+    const before = standing();
     const { name, signed_in, card } = await call("door/who", { arriving: Boolean(carried) });
+    if (standing() !== before) return ask();
     document.body.classList.toggle("mc-signed-in", signed_in);
     document.body.style.setProperty("--mc-person", JSON.stringify(name));
     if (card && !asking) {
