@@ -43,11 +43,12 @@ def pytest_configure():
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch, tmp_path):
-    """Neither the developer's key nor their `.env` or history reaches a test."""
+    """Neither the developer's key nor their `.env` or history or saved servers reach a test."""
     for name in set(os.environ) - set(clean_environment()):
         monkeypatch.delenv(name)
     monkeypatch.setenv("CHATBOT_DATABASE_URL", f"sqlite:///{tmp_path / 'chat.db'}")
     monkeypatch.setenv("CHATBOT_RECALL_BY_MEANING", "false")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "user-data"))
     monkeypatch.chdir(tmp_path)
 
 
@@ -63,7 +64,7 @@ def _no_vocabulary_from_the_hub(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _no_rush_by_speed(monkeypatch):
-    """On a fast machine, one test's turns in a row would be taken for a crowd's, and be drawn late."""
+    """On a fast machine, a test's few turns at once would be taken for a crowd's, and be drawn late."""
     monkeypatch.setattr(pacing, "RUSH_SECONDS", 0)
 
 

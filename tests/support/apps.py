@@ -58,7 +58,7 @@ class App:
         self.url = f"http://127.0.0.1:{self.port}"
         self.command = [*(command or [sys.executable, str(ROOT / "app.py")]), *arguments]
         defaults = {"database_url": f"sqlite:///{self.folder / 'chat.db'}", "GRADIO_SERVER_PORT": self.port}
-        defaults["recall_by_meaning"] = "false"
+        defaults |= {"recall_by_meaning": "false", "XDG_DATA_HOME": self.folder / "user-data"}
         if server:
             defaults |= {"provider": "dashscope", "DASHSCOPE_API_KEY": "sk-test-key", "base_url": server.url}
         self.environment = clean_environment() | {
