@@ -48,7 +48,8 @@ class Pacer:
     def sending(self) -> Iterator[None]:
         self._sending += 1
         self._came.append(time.monotonic())
-        thick = self._came[-1] - self._came[0] < RUSH_SECONDS
+        # One caller's quick turns, one after another, are no crowd.
+        thick = self._came[-1] - self._came[0] < RUSH_SECONDS and self._running() >= RUSH_SENDS - 1
         try:
             yield
         finally:

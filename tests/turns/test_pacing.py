@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 from chatbot.turns import pacing
 from tests.support.standin import Reply
 
@@ -23,15 +25,17 @@ def test_frames_thin_out_with_the_crowd_and_wait_for_a_rush(monkeypatch):
     assert not pacer.rush
 
 
-def test_sends_that_come_thick_and_fast_are_a_rush_though_none_waits(monkeypatch):
+@pytest.mark.parametrize("overlapping", [True, False])
+def test_sends_that_come_thick_and_fast_are_a_rush_if_their_turns_overlap(monkeypatch, overlapping):
     monkeypatch.setattr(pacing, "RUSH_SECONDS", 60)
     monkeypatch.setattr(pacing, "RUSH_TAIL_SECONDS", 60)
-    pacer = pacing.Pacer(lambda: 1)
-    for _ in range(pacing.RUSH_SENDS):
+    running = []
+    pacer = pacing.Pacer(running.__len__)
+    for turn in range(pacing.RUSH_SENDS):
         assert not pacer.rush
         with pacer.sending():
-            pass
-    assert pacer.rush
+            running += [turn] * overlapping
+    assert pacer.rush == overlapping
 
 
 def test_in_a_rush_the_first_view_holds_the_first_word_and_the_last_is_whole(chats, server, monkeypatch):
