@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 LOOKED_UP = 500  # segments in one step, when the store has their vectors
 ENCODED = 16  # and when it has not
 REST = 0.5  # of the time just worked, so that encoding takes at most two thirds of one core
+SEND_SECONDS = 0.1  # of rest, while a message is on its way to the model and back
 RETRY_SECONDS = 600
 
 EncoderState = Literal["loading", "ready", "unavailable"]
@@ -39,6 +40,7 @@ class Meaning:
         self._waiting: dict[str, Step] = {}  # by session id; they take turns
         self._lock = threading.Lock()
         self._closed = threading.Event()
+        self._rest_until = 0.0
         self._thread: threading.Thread | None = None
         self._retry_at = 0.0
 
@@ -53,6 +55,10 @@ class Meaning:
                 self._thread = threading.Thread(target=self._work, name="recall-vectors", daemon=True)
                 self._thread.start()
 
+    def give_way(self) -> None:
+        """A message is being sent."""
+        self._rest_until = time.monotonic() + SEND_SECONDS
+
     def close(self) -> None:
         self._closed.set()
         if (thread := self._thread) and self._encoder:  # a download is not waited for
@@ -62,7 +68,6 @@ class Meaning:
         self, session: Session, index: RecallIndex, lock: threading.Lock, on_change: Callable[[], None]
     ) -> bool:
         """Give the newest segments that lack one their vectors. False when there is no more to do."""
-        assert self._encoder is not None
         with lock:
             wanted = {row: index.segments[row] for row in index.vectors.missing()[::-1][:LOOKED_UP].tolist()}
         if not wanted:
@@ -72,19 +77,24 @@ class Meaning:
             found = vectors.find(connection, session.id, set(digests.values()))
         if not found:
             texts = {digests[row]: wanted[row].text for row in list(wanted)[:ENCODED]}
-            began = time.monotonic()
-            found = dict(zip(texts, map(bytes, self._encoder.encode(list(texts.values()))), strict=True))
-            rest = REST * (time.monotonic() - began)
+            found = {digest: self._encode(text) for digest, text in texts.items()}
             with self._database.writing() as connection:
                 if not vectors.add(connection, session, found):
                     return False
-            self._closed.wait(rest)
         with lock:
             held = index.segments  # the branch may have changed meanwhile
             rows = [r for r in wanted if digests[r] in found and r < len(held) and held[r] is wanted[r]]
             on_change()
             index.vectors.put(rows, np.frombuffer(b"".join(found[digests[row]] for row in rows), np.int8))
         return True
+
+    def _encode(self, text: str) -> bytes:
+        assert self._encoder is not None
+        began = time.monotonic()
+        vector = bytes(self._encoder.encode([text])[0])
+        self._closed.wait(REST * (time.monotonic() - began))
+        self._closed.wait(self._rest_until - time.monotonic())
+        return vector
 
     def _work(self) -> None:
         try:

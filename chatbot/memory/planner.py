@@ -91,7 +91,9 @@ class Planner:
         `as_drafted` recalls what the same draft was priced with, whatever vectors have come since.
         """
         async with self._session_locks.setdefault(session_id, asyncio.Lock()):
-            if not as_drafted:
+            if as_drafted:
+                self._recaller.give_way()
+            else:
                 self._recaller.take_in_vectors(session_id)
             return await self._database.run(work, session_id, *args)
 

@@ -102,6 +102,10 @@ class Recaller:
         if entry and entry.outdated:
             entry.outdated, entry.searches = False, {}
 
+    def give_way(self) -> None:
+        if self._meaning:
+            self._meaning.give_way()
+
     def warm(self, history: History) -> None:
         """Index what the next question may recall from. Blocks."""
         entry = self._entry(history.session)
