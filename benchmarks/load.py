@@ -30,7 +30,7 @@ PEERS = {"chainlit": ChainlitTab, "openwebui": OpenWebUITab}
 REPLICAS = {"postgres": 1, "replicas": 2}  # through the page, on PostgreSQL
 # By way in: the levels of a brief run. A search begins at the first.
 LEVELS = {
-    "chainlit": (150, 200, CROWD),
+    "chainlit": (100, 150, 200, CROWD),
     "openwebui": (25, 50, 100),
     "page": (CROWD, 600),
     "api": (CROWD, 600),

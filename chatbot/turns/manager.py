@@ -106,7 +106,7 @@ class TurnManager:
         if stream := self.stream_of(session_id):
             with suppress(TimeoutError):
                 await asyncio.wait_for(stream.freed.wait(), GRACE_SECONDS)
-        with self._pacer.sending():
+        async with self._pacer.sending():
             lease, request = await self._accept(session_id, visitor, text, replaces, seen)
         turn, running = self._new_turn(lease, request), self._heartbeat.running
         turn.stream.attended = attended

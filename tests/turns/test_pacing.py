@@ -1,5 +1,6 @@
 """In a rush, first words go ahead of all other drawing, and nothing is lost by it."""
 
+import asyncio
 import threading
 
 import pytest
@@ -17,12 +18,34 @@ def test_frames_thin_out_with_the_crowd_and_wait_for_a_rush(monkeypatch):
     assert pacer.frame_seconds() == 2
     running[0] = 400
     assert pacer.frame_seconds() == 1
-    sends = [pacer.sending() for _ in range(pacing.RUSH_SENDS)]
-    for send in sends:
-        send.__enter__()
-    assert pacer.frame_seconds() == pacing.RUSH_FRAME_SECONDS
-    sends[0].__exit__(None, None, None)
-    assert not pacer.rush
+
+    async def crowd():
+        sends = [pacer.sending() for _ in range(pacing.RUSH_SENDS)]
+        for send in sends:
+            await send.__aenter__()
+        assert pacer.frame_seconds() == pacing.RUSH_FRAME_SECONDS
+        await sends[0].__aexit__(None, None, None)
+        assert not pacer.rush
+
+    asyncio.run(crowd())
+
+
+def test_the_first_of_a_crowd_do_not_wait_for_the_last_to_start():
+    pacer, steps = pacing.Pacer(lambda: 0), []
+
+    async def send(number):
+        async with pacer.sending():
+            steps.append(("start", number))
+            for _ in range(5):
+                await asyncio.sleep(0)
+            steps.append(("end", number))
+
+    async def crowd():
+        await asyncio.gather(*map(send, range(100)))
+
+    asyncio.run(crowd())
+    assert [number for step, number in steps if step == "start"] == list(range(100))
+    assert steps.index(("end", 0)) < steps.index(("start", 50))
 
 
 @pytest.mark.parametrize("overlapping", [True, False])
@@ -31,10 +54,14 @@ def test_sends_that_come_thick_and_fast_are_a_rush_if_their_turns_overlap(monkey
     monkeypatch.setattr(pacing, "RUSH_TAIL_SECONDS", 60)
     running = []
     pacer = pacing.Pacer(running.__len__)
+
+    async def send(turn):
+        async with pacer.sending():
+            running.extend([turn] * overlapping)
+
     for turn in range(pacing.RUSH_SENDS):
         assert not pacer.rush
-        with pacer.sending():
-            running += [turn] * overlapping
+        asyncio.run(send(turn))
     assert pacer.rush == overlapping
 
 
