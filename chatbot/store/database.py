@@ -80,11 +80,18 @@ class Database:
 
     def open(self) -> None:
         """Create the tables, or bring them up to date."""
-        try:
-            with self._transaction(self._begin_write, quiet=True) as connection:
-                upgrade(connection)
-        except _Refused as error:
-            raise SetupError(f"CHATBOT_DATABASE_URL: cannot open the database ({error.cause})") from None
+        deadline = time.monotonic() + connections.WAIT_SECONDS
+        while True:
+            try:
+                with self._transaction(self._begin_write, quiet=True) as connection:
+                    upgrade(connection)
+                break
+            except _Refused as error:
+                if not isinstance(error, _Locked) or time.monotonic() > deadline:
+                    raise SetupError(
+                        f"CHATBOT_DATABASE_URL: cannot open the database ({error.cause})"
+                    ) from None
+            time.sleep(0.02)  # SQLite does not wait for its lock when it sets a new file's journal mode
         if self._spare:
             self._spare.take()
 

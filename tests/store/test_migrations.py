@@ -1,7 +1,9 @@
 """Migrations build the schema that the queries expect, on every database."""
 
+import sqlite3
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -63,6 +65,14 @@ def test_processes_that_start_together_migrate_once(database_url):
     assert [process.wait(60) for process in started] == [0, 0, 0]
     assert rows(database_url, "SELECT version_num FROM alembic_version") == [(upgrade.HEAD,)]
     assert rows(database_url, "SELECT period FROM meters") == [("lock",)]
+
+
+def test_a_new_file_waits_for_a_process_that_is_setting_it_up(tmp_path):
+    other = sqlite3.connect(tmp_path / "new.db", isolation_level=None, check_same_thread=False)
+    other.executescript("PRAGMA auto_vacuum=INCREMENTAL; BEGIN IMMEDIATE")
+    threading.Timer(0.3, other.close).start()
+    migrate(url := f"sqlite:///{tmp_path / 'new.db'}")
+    assert rows(url, "SELECT version_num FROM alembic_version") == [(upgrade.HEAD,)]
 
 
 def test_a_newer_database_is_refused_and_left_alone(database_url):
