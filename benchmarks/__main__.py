@@ -34,7 +34,7 @@ def arguments() -> argparse.Namespace:
     add("--open-webui", action="store_true", help="add Open WebUI, a large install")
     add("--quick", action="store_true", help="fewer repeats and smaller sizes")
     add("--brief", action="store_true", help="only the figures that have a target; in jobs, the quick ones")
-    add("--only", default="", help="some cases: turns (browser), ways in (load), job names (jobs)")
+    add("--only", default="", help="some turns (browser), ways in (load), languages (draft) or job names")
     add("--n", type=int, nargs="+", help="load: these numbers of visitors, with no search")
     add("--minutes", type=float, help="of the soak (default 10), or idle in network (default 2)")
     given = parser.parse_args()

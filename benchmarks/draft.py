@@ -32,6 +32,8 @@ async def measure(run: Run) -> list[Table]:
             await tab.send(Order(20))
             await _type(tab, [writer.question_about(said) for _ in range(questions)], table, "90k context")
     for language, writer in (("English", Writer()), ("Chinese", Writer(chinese=True))):
+        if not run.wants(language):
+            continue
         said, row = writer.history(turns), f"{turns:,} recallable turns, {language}"
         with running("ours", run.model, recall_by_meaning=True) as server:
             async with connected(server.url) as site:
